@@ -1,0 +1,1 @@
+"""Typed settings for jobs and parties, and the YAML they come from."""

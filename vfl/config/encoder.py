@@ -1,0 +1,82 @@
+"""Frozen encoders, which turn a party's image or text column into features."""
+
+from pathlib import Path
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field, NonNegativeInt, ValidationInfo
+
+from vfl.config.base import Settings
+
+
+def _name_or_folder(model: str, info: ValidationInfo) -> str:
+    """Make a folder absolute, which is what tells it from a Hugging Face name afterwards."""
+    folder = (info.context or {}).get("folder", Path()) / Path(model).expanduser()
+    is_folder = model.startswith((".", "/", "~")) or folder.is_dir()
+    return str(folder.absolute()) if is_folder else model
+
+
+def _ascending(limits: tuple[float, float]) -> tuple[float, float]:
+    if limits[0] >= limits[1]:
+        raise ValueError("the first value must be below the second")
+    return limits
+
+
+Model = Annotated[str, Field(min_length=1), AfterValidator(_name_or_folder)]
+Size = Annotated[int, Field(ge=1, le=1024)]
+
+
+class ImageInput(Settings):
+    """How images are read."""
+
+    column: str = "image"
+    """The column of image paths or bytes."""
+    size: Size = 224
+    """Each image is resized to a square of this many pixels a side."""
+    bands: Annotated[tuple[NonNegativeInt, ...], Field(min_length=1, max_length=64)] | None = None
+    """The bands to use, counted from 0, such as red, green, blue. Left out: grey or RGB as is."""
+    value_range: Annotated[tuple[float, float], AfterValidator(_ascending)] | None = None
+    """The values that mean black and white. Left out: 0 and an integer type's maximum, or 1."""
+
+
+class Inference(Settings):
+    """Where and how a pretrained model runs."""
+
+    model: Model
+    """A Hugging Face name, or a folder with safetensors weights."""
+    batch_size: Annotated[int, Field(ge=1, le=4096)] | None = None
+    """Rows in one forward pass. Left out: chosen for the device."""
+    device: Annotated[str, Field(pattern=r"^(auto|cpu|cuda(:\d{1,2})?)$")] = "auto"
+    """`cpu`, `cuda` or `cuda:N`; `auto` is CUDA when present."""
+    precision: Literal["auto", "bfloat16", "float32"] = "auto"
+    """`auto` is bfloat16 where the device has instructions for it."""
+    ray: Annotated[str, Field(min_length=1)] | None = None
+    """The address of a Ray cluster to encode on, as HOST:PORT. Left out: this machine."""
+
+
+class ImageEncoder(ImageInput, Inference):
+    """A pretrained image model."""
+
+    kind: Literal["image"] = "image"
+    model: Model = "facebook/dinov2-small"
+    """A Hugging Face name, or a folder with safetensors weights."""
+
+
+class TextEncoder(Inference):
+    """A pretrained sentence encoder."""
+
+    kind: Literal["text"] = "text"
+    column: str
+    """The column of text."""
+    model: Model = "sentence-transformers/all-MiniLM-L6-v2"
+    """A Hugging Face name, or a folder with safetensors weights."""
+
+
+class PixelEncoder(ImageInput):
+    """Resized pixels from 0 to 1, flattened band by band, for a bottom model that learns."""
+
+    kind: Literal["pixels"] = "pixels"
+    size: Size = 32
+    """Each image is resized to a square of this many pixels a side."""
+
+
+EncoderSettings = Annotated[ImageEncoder | TextEncoder | PixelEncoder, Field(discriminator="kind")]

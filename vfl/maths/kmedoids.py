@@ -1,0 +1,215 @@
+"""HaCore's step 4: k-medoids in Hamming space, class by class.
+
+Rows that share a class and a signature are clustered as one weighted point. Points and medoids are
+kept in class order, so each step treats all classes in one call.
+"""
+
+from dataclasses import dataclass
+from typing import Literal, get_args
+
+import numpy as np
+
+from vfl.errors import ConfigError, DataError
+from vfl.maths.hamming import MAX_BITS, distances, nearest_within
+from vfl.maths.inverted_index import nearest_by_index
+from vfl.maths.kernels import Groups
+from vfl.maths.lsh import allocate
+from vfl.maths.medoid_update import Update, best_members
+from vfl.maths.pivot_tree import nearest_by_tree
+
+Budget = Literal["proportional", "equal"]
+Search = Literal["auto", "exact", "index", "tree"]
+
+ITERATIONS = 3
+TREE_FROM = 16_000  # medoids in a class
+
+
+@dataclass(frozen=True)
+class Medoids:
+    rows: np.ndarray  # int64 [m], ascending
+    counts: np.ndarray  # int64 [m]: the rows that each stands for, itself included
+    cost: int  # the total distance from rows to their medoids
+
+
+@dataclass(frozen=True)
+class _Points:
+    """The distinct (class, signature) pairs, in class order."""
+
+    signatures: np.ndarray
+    rows: Groups  # for each point, the rows that have it
+    weights: np.ndarray  # how many those are
+    classes: Groups  # for each class, its points
+
+
+def select_medoids(
+    signatures: np.ndarray,
+    bits: int,
+    classes: np.ndarray,
+    size: int,
+    rng: np.random.Generator,
+    *,
+    budget: Budget = "proportional",
+    search: Search = "auto",
+    update: Update = "counting",
+    iterations: int | None = None,
+) -> Medoids:
+    """Choose min(size, n) rows to stand for all n, or one a class if there are more classes.
+
+    `budget` splits `size` among the `classes`, int [n]. `search` finds each point's medoid and
+    `update` moves the medoids, until none moves or `iterations` have run.
+    """
+    iterations = ITERATIONS if iterations is None else iterations
+    _check(signatures, bits, classes, size, iterations)
+    for choice, options in ((budget, Budget), (search, Search), (update, Update)):
+        if choice not in get_args(options):
+            raise ConfigError(f"{choice!r} is not one of {', '.join(get_args(options))}")
+
+    points = _distinct(signatures, classes)
+    budgets = _budgets(np.diff(points.rows.bounds[points.classes.bounds]), size, budget)
+    slots = Groups.of_sizes(np.minimum(budgets, points.classes.sizes))
+    medoids = _start(points, slots, rng)
+    cluster, distance = _assign(points, medoids, slots, None, search, bits, rng)
+    for _ in range(iterations):
+        clusters = Groups.by_label(cluster, len(medoids))
+        moved = best_members(points.signatures, points.weights, clusters, medoids, update)
+        if np.array_equal(moved, medoids):
+            break
+        medoids = moved
+        cluster, distance = _assign(points, medoids, slots, cluster, search, bits, rng)
+
+    counts = np.bincount(cluster, points.weights).astype(np.int64)
+    rows, counts = _representatives(points, medoids, counts, slots, budgets, rng)
+    order = np.argsort(rows)
+    return Medoids(rows[order], counts[order], int(distance @ points.weights))
+
+
+def _check(
+    signatures: np.ndarray, bits: int, classes: np.ndarray, size: int, iterations: int
+) -> None:
+    if not 1 <= bits <= MAX_BITS:
+        raise ConfigError(f"a signature has 1 to {MAX_BITS} bits, not {bits}")
+    if size < 1 or iterations < 0:
+        raise ConfigError(f"cannot select {size} rows in {iterations} iterations")
+    if not len(classes):
+        raise DataError("there are no rows to select from")
+    if signatures.dtype != np.uint64 or signatures.shape != (len(classes), -(-bits // 64)):
+        raise DataError(f"expected {len(classes)} signatures of {bits} bits in uint64 words")
+
+
+def _distinct(signatures: np.ndarray, classes: np.ndarray) -> _Points:
+    """Bring equal rows together by sorting on the class above a hash of the signature.
+
+    Neighbours are then compared in full, so a hash collision can at worst split a point in two.
+    """
+    keys = np.zeros(len(signatures), np.uint64)
+    for word in signatures.T:
+        keys ^= word
+        for _ in range(2):
+            keys ^= keys >> 32
+            keys *= 0x9E3779B97F4A7C15
+    names = np.unique(classes)
+    class_bits = len(names).bit_length()
+    keys >>= class_bits
+    keys |= names.searchsorted(classes).astype(np.uint64) << (64 - class_bits)
+    order = np.argsort(keys)
+
+    signatures, classes = signatures.take(order, 0), classes[order]
+    first = np.concatenate(([True], classes[1:] != classes[:-1]))
+    for word in signatures.T:
+        first[1:] |= word[1:] != word[:-1]
+    starts = np.flatnonzero(first)
+    rows = Groups(order, np.append(starts, len(order)))
+    per_class = np.diff(classes[starts].searchsorted(names, "right"), prepend=0)
+    return _Points(signatures.take(starts, 0), rows, rows.sizes, Groups.of_sizes(per_class))
+
+
+def _budgets(class_sizes: np.ndarray, size: int, budget: Budget) -> np.ndarray:
+    """Rows to select in each class: at least one, and no more than it has."""
+    size = min(max(size, len(class_sizes)), int(class_sizes.sum()))
+    if budget == "proportional":
+        return allocate(class_sizes, size)
+    # Small classes are taken whole, and the others share what is left up to one level.
+    ascending = np.sort(class_sizes)
+    levels = (size - np.cumsum(ascending) + ascending) / np.arange(len(ascending), 0, -1)
+    return allocate(np.minimum(class_sizes, levels.max()), size)
+
+
+def _start(points: _Points, slots: Groups, rng: np.random.Generator) -> np.ndarray:
+    """Draw each class's first medoids without replacement, in proportion to weight."""
+    arrival = rng.standard_exponential(len(points.weights)) / points.weights
+    return np.concatenate(
+        [
+            span.start + np.sort(np.argpartition(arrival[span], count - 1)[:count])
+            for span, count in zip(_spans(points.classes), slots.sizes, strict=True)
+        ]
+    )
+
+
+def _assign(
+    points: _Points,
+    medoids: np.ndarray,
+    slots: Groups,
+    previous: np.ndarray | None,
+    search: Search,
+    bits: int,
+    rng: np.random.Generator,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each point's cluster within its class, and its distance to that cluster's medoid."""
+    centres = points.signatures[medoids]
+    # A class whose points are all medoids needs no search.
+    unsettled = slots.sizes < points.classes.sizes
+    rough = unsettled & (slots.sizes >= TREE_FROM if search == "auto" else search != "exact")
+    exact = unsettled & ~rough
+    candidates = Groups(
+        slots.members[np.repeat(exact, slots.sizes)], Groups.of_sizes(slots.sizes * exact).bounds
+    )
+    cluster, distance = nearest_within(points.signatures, centres, points.classes, candidates)
+
+    own_points, own_slots = _spans(points.classes), _spans(slots)
+    for label in np.flatnonzero(rough):
+        span, own = own_points[label], own_slots[label]
+        queries = points.signatures[span]
+        if search == "index":
+            index, distance[span] = nearest_by_index(queries, centres[own], bits, rng)
+        else:
+            index, distance[span] = nearest_by_tree(queries, centres[own], rng)
+        cluster[span] = own.start + index
+        if previous is not None:
+            # The search may miss the present medoid; keeping it means that the cost never rises.
+            present = distances(queries, centres.take(previous[span], 0))
+            np.copyto(cluster[span], previous[span], where=present < distance[span])
+            np.minimum(distance[span], present, out=distance[span])
+    cluster[medoids], distance[medoids] = slots.members, 0
+    return cluster, distance
+
+
+def _representatives(
+    points: _Points,
+    medoids: np.ndarray,
+    counts: np.ndarray,
+    slots: Groups,
+    budgets: np.ndarray,
+    rng: np.random.Generator,
+) -> tuple[np.ndarray, np.ndarray]:
+    """Random rows that have the medoids' signatures, and how many rows each stands for.
+
+    A class with fewer points than budget takes several rows of a point, which share its count.
+    """
+    copies = np.ones(len(medoids), np.int64)
+    for own, budget in zip(_spans(slots), budgets, strict=True):
+        if budget > len(copies[own]):
+            copies[own] = allocate(counts[own], budget)
+    picks = Groups.of_sizes(copies)
+    owner = np.repeat(slots.members, copies)
+    nth = picks.members - picks.bounds[owner]
+
+    # Pick i of k is drawn from the i-th of k equal runs of the point's rows.
+    point, parts = medoids[owner], copies[owner]
+    weight = points.weights[point]
+    offset = rng.integers(nth * weight // parts, (nth + 1) * weight // parts)
+    shares = (nth + 1) * counts[owner] // parts - nth * counts[owner] // parts
+    return points.rows.members[points.rows.bounds[point] + offset], shares
+
+
+def _spans(runs: Groups) -> list[slice]:
+    return [slice(*ends) for ends in zip(runs.bounds[:-1], runs.bounds[1:], strict=True)]

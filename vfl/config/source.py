@@ -1,0 +1,76 @@
+"""Where a party's table is, and how to read it."""
+
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from vfl.config.base import LocalPath, Settings
+
+ColumnType = Literal["number", "category", "date", "boolean"]
+FileFormat = Literal["text", "workbook", "parquet"]
+
+
+def file_format(path: Path) -> FileFormat:
+    suffix = path.suffix.lower()
+    if suffix in (".parquet", ".parq", ".pq") or path.is_dir():
+        return "parquet"
+    return "workbook" if suffix in (".xlsx", ".xlsm") else "text"
+
+
+class Source(Settings):
+    data: LocalPath
+    """A CSV or TSV file (which may be gzipped), an xlsx workbook, or a Parquet file or folder."""
+
+    id: str | Annotated[list[str], Field(min_length=1, max_length=8)] = "id"
+    """The id column. A list is a composite key, whose first part names the entity."""
+
+    include: list[str] | None = None
+    """The only columns to use as features. Left out: all but the id and the label."""
+
+    exclude: list[str] = Field(default_factory=list)
+    """Columns that are not features."""
+
+    types: dict[str, ColumnType] = Field(default_factory=dict)
+    """Types by column name, where the values alone would mislead, as postcodes do."""
+
+    encoding: str = "utf-8"
+    """The encoding of a text file, such as cp1252 or utf-16. It is never guessed."""
+
+    separator: Annotated[str, Field(pattern=r'^[^"\r\n[:^ascii:]]$')] | None = None
+    """The character between fields. Left out: the comma, semicolon, tab or bar in the header."""
+
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark, for files whose numbers leave it open, as 1.234 does."""
+
+    date_format: Annotated[str, Field(pattern="%")] | None = None
+    """How dates are written, such as "%d/%m/%Y", for files that leave it open."""
+
+    sheet: str | None = None
+    """The name of a workbook's sheet. Left out: the one that has the id column."""
+
+    @property
+    def id_columns(self) -> list[str]:
+        return [self.id] if isinstance(self.id, str) else self.id
+
+    @field_validator("encoding")
+    @classmethod
+    def _known_encoding(cls, name: str) -> str:
+        try:
+            "a".encode(name)
+        except LookupError:
+            raise ValueError(f"unknown encoding {name!r}; try utf-8, cp1252 or utf-16") from None
+        return name
+
+    @model_validator(mode="after")
+    def _every_option_applies(self) -> Self:
+        form = file_format(self.data)
+        if form != "text" and (self.separator or self.encoding != "utf-8"):
+            raise ValueError("separator and encoding apply only to text files")
+        if form != "workbook" and self.sheet is not None:
+            raise ValueError("sheet applies only to workbooks")
+        if len(set(self.id_columns)) < len(self.id_columns):
+            raise ValueError("id names a column twice")
+        if both := sorted(set(self.include or ()) & set(self.exclude)):
+            raise ValueError(f"{both[0]!r} is in both include and exclude")
+        return self

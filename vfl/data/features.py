@@ -1,0 +1,42 @@
+"""A party's prepared columns, computed on demand so that only the typed table stays in memory."""
+
+from collections.abc import Iterator
+
+import numpy as np
+import polars as pl
+
+from vfl.data.preprocessing import Preprocessor
+
+
+class Features:
+    """Row i is `frame[index[i]]`, prepared by `preprocessor`."""
+
+    def __init__(self, frame: pl.DataFrame, preprocessor: Preprocessor, index: np.ndarray) -> None:
+        self.preprocessor = preprocessor
+        self.width = preprocessor.width
+        self._frame = frame
+        self._index = index
+
+    def __len__(self) -> int:
+        return len(self._index)
+
+    def take(self, rows: np.ndarray) -> np.ndarray:
+        """float32, [len(rows), width]."""
+        if 0 < len(rows) <= self.preprocessor.block_rows:
+            return self._block(rows)
+        prepared, at = np.empty((len(rows), self.width), np.float32), 0
+        for block in self.chunks(rows):
+            prepared[at : at + len(block)] = block
+            at += len(block)
+        return prepared
+
+    def chunks(self, rows: np.ndarray) -> Iterator[np.ndarray]:
+        """The rows of `take(rows)`, in order, in blocks of about 16 MB."""
+        step = self.preprocessor.block_rows
+        for start in range(0, len(rows), step):
+            yield self._block(rows[start : start + step])
+
+    def _block(self, rows: np.ndarray) -> np.ndarray:
+        if not self.width:
+            return np.empty((len(rows), 0), np.float32)
+        return self.preprocessor.transform(self._frame[self._index[rows]])

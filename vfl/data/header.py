@@ -1,0 +1,72 @@
+"""Finding the header below any title, and columns in it whatever their case or padding."""
+
+import re
+import unicodedata
+from collections import defaultdict
+from collections.abc import Sequence
+from pathlib import Path
+
+from vfl.config.base import suggestion
+from vfl.data.limits import MAX_COLUMNS, check_limit
+from vfl.errors import DataError
+
+SEARCHED_ROWS = 100
+
+# What pandas calls an index that had no name.
+_ROW_NUMBERS = re.compile(r"Unnamed: 0|__index_level_0__")
+
+
+def _tidy(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", name).split())
+
+
+def _fold(name: str) -> str:
+    return _tidy(name).casefold()
+
+
+def filled(row: Sequence[str]) -> int:
+    return sum(bool(cell.strip()) for cell in row)
+
+
+def holds(row: Sequence[str], names: Sequence[str]) -> bool:
+    return set(map(_fold, names)) <= set(map(_fold, row))
+
+
+def find_header(rows: Sequence[Sequence[str]], keys: Sequence[str]) -> int:
+    """The position of the first wide row that names the `keys`, or else of the likeliest header."""
+    widths = [filled(row) for row in rows]
+    widest = max(widths)
+    named = [i for i, row in enumerate(rows) if holds(row, keys)]
+    return next(i for i in [*named, widths.index(widest)] if 2 * widths[i] > widest or not widest)
+
+
+class Header:
+    """A file's column names. Columns are known by position, since names may repeat."""
+
+    def __init__(self, path: Path, cells: Sequence[str]) -> None:
+        check_limit(len(cells), MAX_COLUMNS, "columns", str(path))
+        self._path = path
+        self.names = [_tidy(cell) for cell in cells]
+        self._positions: dict[str, list[int]] = defaultdict(list)
+        for position, name in enumerate(self.names):
+            self._positions[_fold(name)].append(position)
+
+    @property
+    def named(self) -> list[int]:
+        """The columns that can be features: not those without a name, such as row numbers."""
+        return [i for i, name in enumerate(self.names) if name and not _ROW_NUMBERS.fullmatch(name)]
+
+    def matches(self, name: str) -> list[int]:
+        """The columns spelled exactly so, or else those that differ only in case."""
+        similar = self._positions.get(_fold(name), [])
+        return [i for i in similar if self.names[i] == _tidy(name)] or similar
+
+    def find(self, name: str, role: str = "a column") -> int:
+        matches = self.matches(name)
+        if not matches:
+            hint = suggestion(name, self.names)[:300]
+            raise DataError(f"{role} is missing", f"{self._path} has no column {name!r}; {hint}")
+        if len(matches) > 1:
+            detail = f"{self._path} has {len(matches)} columns called {name!r}"
+            raise DataError("a column name is repeated", detail)
+        return matches[0]

@@ -1,0 +1,159 @@
+"""Cutting one table into party files and an experiment that runs on them."""
+
+import math
+from collections.abc import Mapping, Sequence
+from itertools import pairwise
+from pathlib import Path
+from typing import Literal
+
+import numpy as np
+import polars as pl
+from pydantic import TypeAdapter, ValidationError
+
+from vfl.config.base import Name, suggestion
+from vfl.config.source import Source
+from vfl.data.experiment_files import write_experiment
+from vfl.data.files import open_table
+from vfl.data.header import Header
+from vfl.data.numbers import count_numbers
+from vfl.data.table import Table, read_table
+from vfl.errors import ConfigError
+
+Cut = Literal["ranges", "random", "dirichlet"]
+
+LABEL_OWNER = "label_owner"
+_CUTS = ("ranges", "random", "dirichlet")
+_TASKS = ("classification", "regression", "clustering")
+_MAX_NUMBERED_CLASSES = 30
+
+
+def partition(
+    table: Path,
+    out: Path,
+    *,
+    label: str,
+    id: str | None = None,
+    drop: Sequence[str] = (),
+    clients: int | None = None,
+    by: Cut = "ranges",
+    columns: Mapping[str, list[str]] | None = None,
+    alpha: float = 1.0,
+    seed: int = 0,
+    task: str | None = None,
+) -> Path:
+    """Write a Parquet file for each party and `out`/experiment.yaml, whose path is returned.
+
+    The parties named in `columns` get those columns. The other columns are dealt to the rest of
+    the `clients`: in equal ranges, in equal numbers at random, or at random in numbers drawn from
+    a Dirichlet distribution, which is the more uneven the smaller `alpha` is.
+    """
+    named = dict(columns or {})
+    _check_settings(named, by, alpha, seed, task)
+    source = Source(data=table, exclude=list(drop))
+    with open_table(source, [label]) as file:
+        header = file.header
+        label = header.names[header.find(label, "the label column")]
+        if id is None and header.matches("id"):
+            id = "id"
+        key = [] if id is None else [header.names[header.find(id, "the id column")]]
+        if key == [label]:
+            raise ConfigError("the label cannot be the id")
+        if id == "id" and any(header.matches(name) == header.matches(id) for name in drop):
+            key = []
+        data = read_table(file, key, {label: "text"})
+        task = task or _infer_task(data.reserved[label])
+        if task == "regression":
+            data.reserved = read_table(file, [], {label: "number"}, types={}).reserved
+
+    named = {party: [_feature(header, data, name) for name in named[party]] for party in named}
+    shares = _assign(data.features.columns, named, clients, by, alpha, seed)
+    id_name = key[0] if key else "row_id" if label.lower() == "id" else "id"
+    whole = pl.DataFrame([data.ids.rename(id_name), *data.reserved, *data.features])
+    whole = whole.cast({pl.Categorical: pl.String})
+    tables = {f"{LABEL_OWNER}.parquet": whole[[id_name, label, *shares.pop(LABEL_OWNER, [])]]}
+    tables |= {f"{name}.parquet": whole[[id_name, *share]] for name, share in shares.items()}
+    local = {
+        "label_owner": {"data": f"{LABEL_OWNER}.parquet", "id": id_name, "label": label},
+        "clients": {name: {"data": f"{name}.parquet", "id": id_name} for name in shares},
+    }
+    comment = f"One table, cut by column between {len(shares)} clients and a label owner."
+    return write_experiment(out, tables, {"task": task, "local": local}, comment)
+
+
+def _check_settings(
+    named: Mapping[str, list[str]], by: str, alpha: float, seed: int, task: str | None
+) -> None:
+    if by not in _CUTS:
+        raise ConfigError(f"unknown way to split {by!r}; {suggestion(by, _CUTS)}")
+    if task is not None and task not in _TASKS:
+        raise ConfigError(f"unknown task {task!r}; {suggestion(task, _TASKS)}")
+    if not 0 < alpha < math.inf or seed < 0:
+        raise ConfigError("alpha must be above 0, and the seed at least 0")
+    for party, share in named.items():
+        try:
+            TypeAdapter(Name).validate_python(party)
+        except ValidationError:
+            raise ConfigError(
+                f"{party!r} is not a party name: use letters, digits, _ and -"
+            ) from None
+        if not share and party != LABEL_OWNER:
+            raise ConfigError(f"{party} is given no columns")
+
+
+def _infer_task(labels: pl.Series) -> str:
+    """Words, two values, or a short run of whole numbers are classes. Other numbers are amounts."""
+    distinct = labels.drop_nulls().unique()
+    if len(distinct) <= 2 or 2 * count_numbers(distinct) < len(distinct):
+        return "classification"
+    values = distinct.cast(pl.Float64, strict=False).to_numpy()
+    whole = (np.rint(values) == values).all()
+    few = len(values) <= min(_MAX_NUMBERED_CLASSES, labels.count() / 2)
+    # Hundreds of classes are told from counts by being numbered without gaps and alike in size.
+    sizes = labels.drop_nulls().unique_counts().to_numpy()
+    numbered = np.ptp(values) == len(values) - 1 and values.min() in (0, 1)
+    even = sizes.min() >= max(2, sizes.max() / 5)
+    return "classification" if whole and (few or (numbered and even)) else "regression"
+
+
+def _feature(header: Header, data: Table, name: str) -> str:
+    spelled = header.names[header.find(name)]
+    if spelled not in data.features.columns:
+        raise ConfigError("a party is given the id, the label or a dropped column", repr(name))
+    return spelled
+
+
+def _assign(
+    features: list[str],
+    named: Mapping[str, list[str]],
+    clients: int | None,
+    by: Cut,
+    alpha: float,
+    seed: int,
+) -> dict[str, list[str]]:
+    given = [name for share in named.values() for name in share]
+    if twice := [name for name in given if given.count(name) > 1]:
+        raise ConfigError("a column is given twice", repr(twice[0]))
+    rest = [name for name in features if name not in given]
+    named_clients = len(named.keys() - {LABEL_OWNER})
+    clients = named_clients if clients is None else clients
+    if clients < max(1, named_clients):
+        raise ConfigError(f"the number of clients must be at least {max(1, named_clients)}")
+    unnamed = clients - named_clients
+    if unnamed > len(rest):
+        raise ConfigError(f"{len(rest)} columns are too few for {unnamed} clients")
+    if not unnamed:
+        return dict(named)
+    numbered = (f"client{i}" for i in range(1, clients + 1))
+    names = [name for name in numbered if name not in named][:unnamed]
+    return {**named, **dict(zip(names, _deal(rest, unnamed, by, alpha, seed), strict=True))}
+
+
+def _deal(columns: list[str], parties: int, by: Cut, alpha: float, seed: int) -> list[list[str]]:
+    rng = np.random.default_rng(seed)
+    order = np.arange(len(columns)) if by == "ranges" else rng.permutation(len(columns))
+    if by == "dirichlet":
+        sizes = 1 + rng.multinomial(len(columns) - parties, rng.dirichlet([alpha] * parties))
+    else:
+        sizes = np.array([len(part) for part in np.array_split(order, parties)])
+    bounds = pairwise([0, *np.cumsum(sizes)])
+    return [[columns[i] for i in sorted(order[start:end])] for start, end in bounds]

@@ -1,0 +1,88 @@
+"""What a party learns from its training rows about its columns, saved with the model."""
+
+from functools import cached_property
+from typing import Literal, Self
+
+import numpy as np
+import polars as pl
+from pydantic import BaseModel, ConfigDict
+
+from vfl.data.drift import MIN_ROWS
+from vfl.data.encodings import Encoding, fit_encoding
+from vfl.data.limits import MAX_PREPARED_COLUMNS, check_limit
+from vfl.errors import DataError
+
+_BLOCK_BYTES = 16 * 2**20
+_DRIFT_ROWS = 100_000
+
+
+class Preprocessor(BaseModel):
+    """Turns typed columns into float32 inputs. Columns that tell no rows apart are left out."""
+
+    model_config = ConfigDict(frozen=True, extra="forbid")
+
+    version: Literal[1] = 1
+    encodings: list[Encoding]
+
+    @classmethod
+    def fit(cls, frame: pl.DataFrame, rows: np.ndarray) -> Self:
+        """Fit to the training `rows` of `frame`."""
+        if not len(rows):
+            raise DataError("there are no training rows")
+        training = pl.Series(rows, dtype=pl.UInt32)
+        fitted = (fit_encoding(column.gather(training)) for column in frame)
+        preprocessor = cls(encodings=[encoding for encoding in fitted if encoding.names])
+        check_limit(preprocessor.width, MAX_PREPARED_COLUMNS, "columns once text is encoded")
+        return preprocessor
+
+    @property
+    def types(self) -> dict[str, str]:
+        """The type of each column to read from a file. Encoders' outputs are not among them."""
+        return {e.column: e.type for e in self.encodings if e.type != "embedding"}
+
+    @property
+    def names(self) -> list[str]:
+        return [name for encoding in self.encodings for name in encoding.names]
+
+    @cached_property
+    def width(self) -> int:
+        return len(self.names)
+
+    @property
+    def block_rows(self) -> int:
+        """How many prepared rows fill about 16 MB."""
+        return max(1, _BLOCK_BYTES // (4 * max(1, self.width)))
+
+    def transform(self, frame: pl.DataFrame) -> np.ndarray:
+        """The prepared rows: float32, [rows, width], in C order."""
+        columns = self._columns(frame)
+        prepared = np.empty((frame.height, self.width), np.float32)
+        for start in range(0, frame.height, self.block_rows):
+            block = prepared[start : start + self.block_rows]
+            # Columns are written contiguously and transposed once, which is faster than striding.
+            transposed, at = np.empty(block.shape[::-1], np.float32), 0
+            for encoding, column in zip(self.encodings, columns, strict=True):
+                cells = column if len(block) == frame.height else column.slice(start, len(block))
+                encoding.encode(cells, transposed[at : at + len(encoding.names)])
+                at += len(encoding.names)
+            block[:] = transposed.T
+        return prepared
+
+    def drift(self, frame: pl.DataFrame) -> list[str]:
+        """Warnings about columns that are far from training. They name columns: keep them local."""
+        if frame.height < MIN_ROWS:
+            return []
+        if frame.height > _DRIFT_ROWS:
+            frame = frame[np.random.default_rng(0).integers(frame.height, size=_DRIFT_ROWS)]
+        return [
+            f"column {encoding.column!r} {change}"
+            for encoding, column in zip(self.encodings, self._columns(frame), strict=True)
+            if (change := encoding.drift(column))
+        ]
+
+    def _columns(self, frame: pl.DataFrame) -> list[pl.Series]:
+        try:
+            return [frame.get_column(encoding.column) for encoding in self.encodings]
+        except pl.exceptions.ColumnNotFoundError as error:
+            detail = str(error).partition("\n")[0]
+            raise DataError("a column that the model was trained on is missing", detail) from None

@@ -1,0 +1,180 @@
+"""Reading a party's table: ids, typed features, and the columns set aside for other uses."""
+
+import logging
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import Literal
+
+import polars as pl
+
+from vfl.config.source import Source
+from vfl.data.columns import Column, Conventions, Feature
+from vfl.data.files import Grid, TableFile, open_table
+from vfl.data.fingerprint import fingerprint
+from vfl.data.header import Header
+from vfl.data.ids import KEY_SEPARATOR, id_text, join_key, looks_like_heading, repeats
+from vfl.errors import DataError
+
+log = logging.getLogger(__name__)
+
+Reading = Literal["text", "number", "order", "raw"]
+
+
+@dataclass
+class Table:
+    """Rows in file order. Features are numbers, Categorical, Datetime or Boolean."""
+
+    ids: pl.Series
+    features: pl.DataFrame
+    reserved: pl.DataFrame
+
+    def fingerprint(self) -> str:
+        """A hex digest that changes with any id, name or value, and with their order."""
+        return fingerprint([self.ids, *self.features, *self.reserved])
+
+
+def load_table(
+    source: Source,
+    *,
+    reserved: Mapping[str, Reading] = {},
+    types: Mapping[str, str] | None = None,
+) -> Table:
+    """Read a table whose ids must be present and unique.
+
+    The `reserved` columns are not features. Each is read as "text" (classes and groups), "number"
+    (Float64), "order" (Float64 from numbers or dates) or "raw" (untouched). `types` are those of
+    a trained model: exactly these columns are then the features, with these types.
+    """
+    with open_table(source, source.id_columns) as file:
+        return read_table(file, source.id_columns, reserved, types)
+
+
+def read_table(
+    file: TableFile,
+    key: Sequence[str],
+    reserved: Mapping[str, Reading],
+    types: Mapping[str, str] | None = None,
+) -> Table:
+    """Read an open file. With an empty `key`, rows are numbered from 1."""
+    header, source = file.header, file.source
+    key_at = [header.find(name, "the id column") for name in key]
+    reserved_at = {name: header.find(name) for name in reserved}
+    taken = {*key_at, *reserved_at.values()}
+    if types is None:
+        feature_at = _chosen_features(header, source, taken)
+    else:
+        role = "a column that the model was trained on"
+        feature_at = {name: header.find(name, role) for name in types if name not in reserved}
+    declared = {i: kind for name, kind in source.types.items() for i in header.matches(name)}
+
+    numeric = [i for name, i in reserved_at.items() if reserved[name] in ("number", "order")]
+    numeric += [i for i in feature_at.values() if declared.get(i, "number") == "number"]
+    conventions = Conventions(file, sorted(set(numeric)))
+    others = {i: Column(conventions, i, declared.get(i)) for i in taken}
+    features = {
+        i: Feature(conventions, i, declared.get(i), (types or {}).get(name))
+        for name, i in feature_at.items()
+    }
+    rows = _fill(file, others, features)
+    if not rows:
+        raise DataError("the table has no rows", str(file.path))
+
+    if key_at:
+        ids = _ids([others[i] for i in key_at])
+        _check_ids(file, ids)
+    else:
+        ids = pl.int_range(1, rows + 1, eager=True).cast(pl.String).rename("id")
+    typed = {name: features[i].finish() for name, i in feature_at.items()}
+    kept = {name: _read(others[i], reserved[name]) for name, i in reserved_at.items()}
+    return Table(ids, _frame(typed, rows), _frame(kept, rows))
+
+
+def read_ids(source: Source) -> pl.Series:
+    """The ids to predict for, in file order. They may repeat, and empty ones are null."""
+    key = source.id_columns
+    with open_table(source, key) as file:
+        if len(key) == len(file.header.names) == 1:
+            return _id_list(file, key[0])
+        key_at = [file.header.find(name, "the id column") for name in key]
+        columns = {i: Column(Conventions(file, []), i, None) for i in key_at}
+        if not _fill(file, columns):
+            return pl.Series("id", dtype=pl.String)
+        return _ids(list(columns.values()))
+
+
+def _id_list(file: TableFile, name: str) -> pl.Series:
+    """A file of one column, in which an empty row is an empty id and the heading is optional."""
+    column = Column(Conventions(file, []), 0, None)
+    if not isinstance(file, Grid):
+        _fill(file, {0: column})
+        return _ids([column])
+    ids = pl.Series("id", dtype=pl.String)
+    for batch in file.batches():
+        if batch.height:
+            with column.naming_cells(len(ids)):
+                ids.append(id_text(batch.to_series()))
+    ids = ids.head(ids.is_not_null().arg_true()[-1] + 1 if ids.count() else 0)
+    first = file.header.names[0]
+    if file.header.matches(name):
+        return ids
+    if looks_like_heading(first, ids):
+        log.warning("%s: %r is read as a heading, not as an id", file.path, first)
+        return ids
+    return pl.Series("id", [first]).append(ids)
+
+
+def _chosen_features(header: Header, source: Source, taken: set[int]) -> dict[str, int]:
+    for name in [*source.exclude, *source.types]:
+        if not header.matches(name):
+            header.find(name)  # a misspelt name must not let a column through unnoticed
+    unused = taken | {i for name in source.exclude for i in header.matches(name)}
+    wanted = header.named if source.include is None else map(header.find, source.include)
+    names = [header.names[i] for i in wanted if i not in unused]
+    return {name: header.find(name) for name in names}
+
+
+def _fill(file: TableFile, *groups: Mapping[int, Column]) -> int:
+    """Hand each column its cells, and return the number of rows."""
+    positions = sorted({i for group in groups for i in group})
+    rows = 0
+    for position, cells in file.pieces(positions):
+        rows += len(cells) if position == positions[0] else 0
+        for group in groups:
+            if position in group:
+                group[position].add(cells)
+    return rows
+
+
+def _frame(columns: dict[str, pl.Series], rows: int) -> pl.DataFrame:
+    return pl.DataFrame(columns) if columns else pl.DataFrame(height=rows)
+
+
+def _read(column: Column, reading: Reading) -> pl.Series:
+    ways = {"text": column.text, "number": column.number, "order": column.order, "raw": column.raw}
+    return ways[reading]()
+
+
+def _ids(columns: Sequence[Column]) -> pl.Series:
+    parts = []
+    for column in columns:
+        with column.naming_cells():
+            parts.append(id_text(column.raw()))
+    return join_key(parts)
+
+
+def _check_ids(file: TableFile, ids: pl.Series) -> None:
+    if ids.has_nulls():
+        first = file.row_number(ids.is_null().arg_true()[0])
+        raise DataError(
+            f"the id is empty in {ids.null_count():,} of {len(ids):,} rows",
+            f"{file.path}, first in row {first}",
+        )
+    if len(again := repeats(ids)):
+        example = ids[again[0]]
+        first, second = map(file.row_number, (ids == example).arg_true()[:2])
+        raise DataError(
+            f"the id is repeated in {len(again):,} of {len(ids):,} rows",
+            f"{file.path}, rows {first} and {second} both have "
+            f"{example.replace(KEY_SEPARATOR, ', ')!r}; keep one row for each id, "
+            "or list several columns under `id` as a composite key",
+        )

@@ -5,15 +5,25 @@ zero.
 """
 
 import numpy as np
-from numba import uint32, uint64
+from numba import uint64
 
 from vfl.errors import DataError
-from vfl.maths.kernels import Groups, in_threads, kernel, popcount
+from vfl.maths.kernels import Groups, in_threads, kernel
+from vfl.maths.simd import (
+    LANES,
+    add,
+    aligned_zeros,
+    differences,
+    load,
+    minimum,
+    multiply,
+    splat,
+    store,
+)
 
 MAX_BITS = 4096
 
-_TILE = 256  # queries that meet each medoid together
-_PLACE_BITS = 19  # the low bits of a 32-bit key; the other 13 hold a distance up to MAX_BITS
+_PLACES = 1 << 19  # fill the low bits of a 32-bit key; the other 13 hold a distance
 _TRANSPOSED = 512  # 64 x 64 bit squares transposed together; they stay in cache
 
 
@@ -63,31 +73,28 @@ def nearest_within(
     """
     if not 0 < queries.shape[1] == medoids.shape[1] <= MAX_BITS // 64:
         raise DataError(f"signatures must have one length, of 1 to {MAX_BITS} bits")
-    queries, medoids = _lanes(queries), _lanes(medoids)
+    queries, medoids = _half_words(queries), _half_words(medoids)
     index = np.full(len(queries), -1, np.int64)
     distance = np.full(len(queries), MAX_BITS + 1, np.int32)
 
-    tiles = Groups.of_sizes(-(-askers.sizes // _TILE))
+    tiles = Groups.of_sizes(-(-askers.sizes // LANES))
     group = np.repeat(np.arange(len(tiles.sizes)), tiles.sizes)
-    start = askers.bounds[group] + _TILE * (tiles.members - tiles.bounds[group])
-    stop = np.minimum(start + _TILE, askers.bounds[group + 1])
+    start = askers.bounds[group] + LANES * (tiles.members - tiles.bounds[group])
+    stop = np.minimum(start + LANES, askers.bounds[group + 1])
     tasks = np.column_stack((start, stop, candidates.bounds[group], candidates.bounds[group + 1]))
 
     def run(first: int, last: int) -> None:
-        tile = np.zeros(queries.shape[1] * _TILE, np.uint32)
-        partial, best = np.zeros((2, _TILE), np.uint32)
+        tile = aligned_zeros(queries.shape[1] + 1)
         rows, columns = askers.members, candidates.members
-        _scan(
-            queries, medoids, rows, columns, tasks[first:last], tile, partial, best, index, distance
-        )
+        _scan(queries, medoids, rows, columns, tasks[first:last], tile, index, distance)
 
-    in_threads(run, (stop - start) * candidates.sizes[group] * queries.shape[1] // 16)
+    in_threads(run, (candidates.sizes[group] + LANES) * queries.shape[1] * 4)
     return index, distance
 
 
-def _lanes(signatures: np.ndarray) -> np.ndarray:
-    """Signatures as uint32 words, padded to a multiple of 128 bits."""
-    if signatures.shape[1] % 2:
+def _half_words(signatures: np.ndarray) -> np.ndarray:
+    """Signatures as uint32 words, at least four of them."""
+    if signatures.shape[1] == 1:
         signatures = np.pad(signatures, ((0, 0), (0, 1)))
     return np.require(signatures, np.uint64, "CAW").view(np.uint32)
 
@@ -100,75 +107,34 @@ def _scan(
     columns: np.ndarray,
     tasks: np.ndarray,
     tile: np.ndarray,
-    partial: np.ndarray,
-    best: np.ndarray,
     index: np.ndarray,
     distance: np.ndarray,
 ) -> None:
     """For each task (a, b, c, d), search medoids `columns[c:d]` for queries `rows[a:b]`.
 
-    The queries are transposed into `tile` and SIMD lanes run across them, so short candidate lists
-    are as quick as long ones. A key holds a distance above a place in the list, and one branch-free
-    minimum in `best` tracks both. Signatures past 128 bits add up in `partial`.
+    Each query has a SIMD lane of `tile`, so short candidate lists are as quick as long ones. A key
+    holds a distance above a place in the list, and one branch-free minimum tracks both.
     """
     words = queries.shape[1]
     for task in range(len(tasks)):
         start, count = tasks[task, 0], tasks[task, 1] - tasks[task, 0]
-        lanes = (count + 63) & ~63
-        for i in range(count):
+        for lane in range(count):
             for w in range(words):
-                tile[w * _TILE + i] = queries[rows[start + i], w]
-        for base in range(tasks[task, 2], tasks[task, 3], 1 << _PLACE_BITS):
-            for i in range(lanes):
-                best[i] = 0xFFFFFFFF
-            for place in range(min(tasks[task, 3] - base, 1 << _PLACE_BITS)):
-                j = uint64(columns[base + place])
-                if words == 4:
-                    head = _quad(medoids, j, np.int64(0))
-                    for i in range(lanes):
-                        best[i] = min(
-                            best[i],
-                            uint32(_differ(tile, np.int64(0), i, head) << _PLACE_BITS | place),
-                        )
-                elif words == 8:
-                    head, tail = _quad(medoids, j, np.int64(0)), _quad(medoids, j, np.int64(4))
-                    for i in range(lanes):
-                        total = _differ(tile, np.int64(0), i, head) + _differ(
-                            tile, np.int64(4), i, tail
-                        )
-                        best[i] = min(best[i], uint32(total << _PLACE_BITS | place))
-                else:
-                    for w in range(0, words, 4):
-                        quad = _quad(medoids, j, w)
-                        for i in range(lanes):
-                            partial[i] += _differ(tile, w, i, quad)
-                    for i in range(lanes):
-                        best[i] = min(best[i], uint32(partial[i] << _PLACE_BITS | place))
-                        partial[i] = 0
-            for i in range(count):
-                row = rows[start + i]
-                if best[i] >> _PLACE_BITS < distance[row]:
-                    distance[row] = best[i] >> _PLACE_BITS
-                    index[row] = columns[base + (best[i] & (1 << _PLACE_BITS) - 1)]
-
-
-@kernel
-def _quad(signatures: np.ndarray, row: int, w: int) -> tuple[int, ...]:
-    return (
-        signatures[row, w],
-        signatures[row, w + 1],
-        signatures[row, w + 2],
-        signatures[row, w + 3],
-    )
-
-
-@kernel
-def _differ(tile: np.ndarray, w: int, lane: int, quad: tuple[int, ...]) -> int:
-    """The distance from words w to w + 3 of one query in the tile to four given words."""
-    total = 0
-    for k in range(4):
-        total += popcount(uint32(tile[uint64((w + k) * _TILE + lane)] ^ quad[k]))
-    return total
+                tile[w, lane] = queries[rows[start + lane], w]
+        for base in range(tasks[task, 2], tasks[task, 3], _PLACES):
+            best = splat(-1)
+            for place in range(min(tasks[task, 3] - base, _PLACES)):
+                j, total = uint64(columns[uint64(base + place)]), splat(0)
+                for w in range(4):  # a constant count keeps the first 128 bits in registers
+                    total = add(total, differences(load(tile, w), splat(medoids[j, w])))
+                for w in range(4, words):
+                    total = add(total, differences(load(tile, w), splat(medoids[j, w])))
+                best = minimum(best, add(multiply(total, splat(_PLACES)), splat(place)))
+            store(tile, words, best)
+            for lane in range(count):
+                row, key = rows[start + lane], tile[words, lane]
+                if key // _PLACES < distance[row]:
+                    index[row], distance[row] = columns[base + key % _PLACES], key // _PLACES
 
 
 def _transpose_squares(squares: np.ndarray) -> np.ndarray:

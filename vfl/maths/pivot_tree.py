@@ -11,36 +11,48 @@ import math
 import numpy as np
 
 from vfl.maths.hamming import distances, nearest, nearest_within
-from vfl.maths.kernels import Groups
+from vfl.maths.kernels import Groups, in_threads
 
-TOLERANCE = 0.01
+TOLERANCE = 0.015
 
 _PIVOTS_PER_ROOT = 4
-_SAMPLE = 2048
-_BATCH = 128  # medoids ranked together
+_SAMPLE = 4096  # queries that measure the loss, to about a tenth of the tolerance
+_BATCH = 64  # medoids that rank the pivots together
 
 
 def nearest_by_tree(
     queries: np.ndarray, medoids: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:
-    """A near medoid for each query: index [n] and distance [n]."""
+    """A near medoid for each query, or the nearest if the tree saves little: index and distance."""
     cells = min(_PIVOTS_PER_ROOT * math.isqrt(len(medoids)), len(medoids))
     pivots = medoids[rng.choice(len(medoids), cells, replace=False)]
-    cell, _ = nearest(queries, pivots)
-    ranking = np.concatenate(
-        [
-            distances(medoids[first : first + _BATCH, None], pivots)
-            .argsort(kind="stable")
-            .astype(np.int16)
-            for first in range(0, len(medoids), _BATCH)
-        ]
-    )
-    sample = rng.choice(len(queries), min(_SAMPLE, len(queries)), replace=False)
-    allowed = (1 + TOLERANCE) * nearest(queries[sample], medoids)[1].sum()
-    probes = Groups.by_label(cell[sample], cells)
+    ranking = _rank_pivots(medoids, pivots, cells // 3)
+
+    sample = queries[rng.choice(len(queries), min(_SAMPLE, len(queries)), replace=False)]
+    sample_cells = Groups.by_label(nearest(sample, pivots)[0], cells)
+    allowed = (1 + TOLERANCE) * nearest(sample, medoids)[1].sum()
     copies = 4
-    while True:
+    while copies <= ranking.shape[1]:
         candidates = Groups.by_label(ranking[:, :copies], cells)
-        if nearest_within(queries[sample], medoids, probes, candidates)[1].sum() <= allowed:
-            return nearest_within(queries, medoids, Groups.by_label(cell, cells), candidates)
-        copies *= 2
+        if nearest_within(sample, medoids, sample_cells, candidates)[1].sum() <= allowed:
+            # No query is left without a candidate: its pivot is a medoid listed in that cell.
+            askers = Groups.by_label(nearest(queries, pivots)[0], cells)
+            return nearest_within(queries, medoids, askers, candidates)
+        copies += copies // 2
+    return nearest(queries, medoids)
+
+
+def _rank_pivots(medoids: np.ndarray, pivots: np.ndarray, count: int) -> np.ndarray:
+    """Each medoid's `count` nearest pivots in order, the first of equals first: [m, count]."""
+    ranking = np.empty((len(medoids), count), np.uint16)
+    by_word, numbers = np.asfortranarray(pivots), np.arange(len(pivots), dtype=np.int32)
+
+    def run(first: int, last: int) -> None:
+        for start in range(first, last, _BATCH):
+            rows = slice(start, min(start + _BATCH, last))
+            keys = distances(medoids[rows, None], by_word) << 16 | numbers
+            keys.sort()
+            ranking[rows] = keys[:, :count] & 0xFFFF
+
+    in_threads(run, np.full(len(medoids), 8 * pivots.size))
+    return ranking

@@ -1,0 +1,88 @@
+"""The bottom and top models. They draw from their own seeds, never from torch's global state."""
+
+import itertools
+from collections.abc import Sequence
+from typing import Literal
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+from torch.nn import functional
+
+from vfl.errors import StorageError
+
+Arrays = dict[str, np.ndarray]
+ModelKind = Literal["mlp", "linear"]
+
+_EXACT_COLUMNS = 512  # Above this, a full eigendecomposition takes longer than the training.
+
+
+class Linear(nn.Linear):
+    """A linear layer that starts from given weights [outputs, inputs] and no bias."""
+
+    def __init__(self, weight: np.ndarray) -> None:
+        super().__init__(weight.shape[1], weight.shape[0])
+        with torch.no_grad():
+            self.weight.copy_(torch.from_numpy(weight.astype(np.float32)))
+            self.bias.zero_()
+
+    def reset_parameters(self) -> None:
+        """Skip the inherited start, which draws from torch's global generator."""
+
+
+def linear_bottom(sample: np.ndarray, cut: int, seed: int) -> nn.Module:
+    """Project on the principal components of centred rows [n, columns].
+
+    Outputs beyond the number of components start as random directions.
+    """
+    random = np.random.default_rng(seed)
+    components = _principal_components(sample, cut, random)
+    spare = random.standard_normal((cut - len(components), sample.shape[1]))
+    spare /= np.linalg.norm(spare, axis=1, keepdims=True)
+    return Linear(np.concatenate([components, spare]))
+
+
+def _principal_components(rows: np.ndarray, count: int, random: np.random.Generator) -> np.ndarray:
+    """Up to `count` orthonormal directions [count, columns], by falling variance."""
+    if rows.shape[1] <= max(_EXACT_COLUMNS, 2 * count):
+        rows = rows.astype(np.float64)
+        return np.linalg.eigh(rows.T @ rows).eigenvectors.T[::-1][:count]
+    basis = random.standard_normal((rows.shape[1], 2 * count), np.float32)
+    for _ in range(4):
+        basis = np.linalg.qr(rows.T @ (rows @ basis)).Q
+    return _principal_components(rows @ basis, count, random) @ basis.T
+
+
+def top_model(
+    kind: ModelKind, inputs: int, outputs: int, hidden: Sequence[int], seed: int
+) -> nn.Module:
+    """Linear layers with ReLU between them; `linear` has no hidden ones."""
+    random = np.random.default_rng(seed)
+    widths = [inputs, *(hidden if kind == "mlp" else ()), outputs]
+    layers: list[nn.Module] = []
+    for fan_in, fan_out in itertools.pairwise(widths):
+        weight = random.uniform(-1, 1, (fan_out, fan_in)) / np.sqrt(fan_in)
+        layers += [Linear(weight), nn.ReLU(inplace=True)]
+    return nn.Sequential(*layers[:-1])
+
+
+def weighted_loss(output: Tensor, values: Tensor, weights: Tensor | None) -> Tensor:
+    """The mean of weight x loss: cross-entropy for int64 `values` [n], else squared error."""
+    if values.dtype == torch.int64:
+        # With classes along the first axis, the softmax is vectorised over the rows.
+        losses = functional.cross_entropy(output.T[None], values[None], reduction="none")[0]
+    else:
+        losses = (output.reshape(-1) - values).square()
+    return (losses if weights is None else losses * weights).mean()
+
+
+def weights_of(module: nn.Module) -> Arrays:
+    """A copy of the module's parameters and buffers."""
+    return {name: tensor.numpy(force=True).copy() for name, tensor in module.state_dict().items()}
+
+
+def load_weights(module: nn.Module, weights: Arrays) -> None:
+    try:
+        module.load_state_dict({name: torch.tensor(array) for name, array in weights.items()})
+    except RuntimeError as error:
+        raise StorageError("the saved weights do not fit the model", str(error)) from error

@@ -1,0 +1,70 @@
+"""AdamW on a one-cycle schedule.
+
+This calls torch's fused kernel directly. Building a `torch.optim.Optimizer` imports the compiler,
+which costs each process seconds, and its bookkeeping outweighs the update of a small model.
+"""
+
+import numpy as np
+import torch
+from torch import nn
+
+from vfl.learning.networks import Arrays
+
+_WARM_UP = 0.1
+
+
+def one_cycle(step: int, steps: int) -> float:
+    """The share of the peak rate at a step counted from 0: a short linear rise, a long fall."""
+    position = (min(step, steps - 1) + 0.5) / steps
+    return min(position / _WARM_UP, (1 - position) / (1 - _WARM_UP))
+
+
+class Optimiser:
+    def __init__(
+        self, module: nn.Module, learning_rate: float, steps: int, weight_decay: float = 0.01
+    ) -> None:
+        self._parameters = [p for p in module.parameters() if p.requires_grad]
+        self._means = [torch.zeros_like(p) for p in self._parameters]
+        self._squares = [torch.zeros_like(p) for p in self._parameters]
+        self._learning_rate = learning_rate
+        self._weight_decay = weight_decay
+        self._steps = max(steps, 1)
+        self._taken = np.zeros((), np.float32)
+        self._counters = [torch.from_numpy(self._taken)] * len(self._parameters)
+
+    def step(self) -> None:
+        """Update the parameters from their gradients, then clear those."""
+        rate = self._learning_rate * one_cycle(int(self._taken), self._steps)
+        self._taken += 1
+        if not self._parameters:
+            return
+        torch._fused_adamw_(
+            [p.data for p in self._parameters],
+            [torch.zeros_like(p) if p.grad is None else p.grad for p in self._parameters],
+            self._means,
+            self._squares,
+            [],
+            self._counters,
+            lr=rate,
+            beta1=0.9,
+            beta2=0.99,
+            weight_decay=self._weight_decay,
+            eps=1e-8,
+            amsgrad=False,
+            maximize=False,
+        )
+        for parameter in self._parameters:
+            parameter.grad = None
+
+    def state(self) -> Arrays:
+        """A copy of everything that `load` needs to go on from here."""
+        return {name: array.copy() for name, array in self._live_state().items()}
+
+    def load(self, state: Arrays) -> None:
+        for name, array in self._live_state().items():
+            array[...] = state[name].reshape(array.shape)
+
+    def _live_state(self) -> Arrays:
+        means = {f"mean.{i}": mean.numpy() for i, mean in enumerate(self._means)}
+        squares = {f"square.{i}": square.numpy() for i, square in enumerate(self._squares)}
+        return {"steps": self._taken, **means, **squares}

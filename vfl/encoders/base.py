@@ -2,7 +2,8 @@
 
 import functools
 import hashlib
-from collections.abc import Sequence
+import json
+from collections.abc import Generator, Sequence
 from typing import Any, Protocol
 
 import numpy as np
@@ -13,6 +14,9 @@ from vfl.encoders.sources import Source
 
 # These settings decide where and how fast rows are encoded. The model counts by its files.
 NOT_IN_FINGERPRINT = {"column", "model", "batch_size", "device", "ray"}
+
+# The keys of some sources, with their (rows, width) features.
+Batches = Generator[tuple[list[bytes], np.ndarray], None, None]
 
 
 class Encoder(Protocol):
@@ -28,7 +32,7 @@ class Encoder(Protocol):
 
 def fingerprint(settings: EncoderSettings) -> str:
     """Hash everything that decides a row's features, apart from the row."""
-    description = settings.model_dump_json(exclude=NOT_IN_FINGERPRINT)
+    description = json.dumps(settings.model_dump(exclude=NOT_IN_FINGERPRINT), sort_keys=True)
     if not isinstance(settings, PixelEncoder):
         require("encoders", "transformers")
         from vfl.encoders import weights

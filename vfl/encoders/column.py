@@ -2,7 +2,7 @@
 
 import logging
 from collections import Counter
-from collections.abc import Callable, Generator, Iterable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator
 from contextlib import closing
 from pathlib import Path
 from time import monotonic
@@ -12,12 +12,12 @@ import numpy as np
 import polars as pl
 
 from vfl.config.encoder import EncoderSettings, PixelEncoder, TextEncoder
-from vfl.encoders.base import fingerprint, load_encoder
+from vfl.encoders.base import Batches, Encoder, fingerprint, load_encoder
 from vfl.encoders.cache import FeatureCache, open_cache
-from vfl.encoders.extras import require
+from vfl.encoders.cluster import Request, encode_on_cluster
 from vfl.encoders.local import encode_locally
-from vfl.encoders.sources import Source, digest, image_sources, text_sources
-from vfl.errors import DataError
+from vfl.encoders.sources import Source, image_sources, text_sources
+from vfl.errors import ConfigError
 
 log = logging.getLogger(__name__)
 
@@ -25,6 +25,8 @@ Item = TypeVar("Item")
 Progress = Callable[[float], None]
 
 REPORT_SECONDS = 0.2
+# Fewer rows, as in a prediction, are done here before a Ray worker would have started.
+MIN_CLUSTER_ROWS = 32
 
 
 def encode(
@@ -46,19 +48,18 @@ def encode(
     sources = text_sources(values, ids) if is_text else image_sources(values, ids, folder)
     with open_cache(cache, identity) as stored:
         keys, missing = _look_up(_reporting(sources, progress, 0), stored)
-        if is_text:  # Texts of like length share a batch with little padding.
-            missing.sort(key=lambda row: len(row[1].read()))
         repeats = Counter(keys)
-        done = cached = len(keys) - sum(repeats[key] for key, _ in missing)
+        done = cached = len(keys) - sum(repeats[source.key] for source in missing)
         if missing:
             progress(done / len(keys))
-            with closing(_run([source for _, source in missing], settings, identity)) as batches:
-                for positions, features in batches:
-                    finished = [missing[position] for position in positions]
-                    _store(finished, features, stored)
-                    done += sum(repeats[key] for key, _ in finished)
+            with closing(_run(missing, settings, identity)) as batches:
+                for finished, features in batches:
+                    if not np.isfinite(features).all():
+                        raise ConfigError("the encoder's model gives features that are not finite")
+                    stored.add(finished, features)
+                    done += sum(repeats[key] for key in finished)
                     progress(done / len(keys))
-        width = len(stored[keys[0]]) if keys else load_encoder(settings, identity).width
+        width = len(stored[keys[0]]) if keys else _here(settings, identity).width
         result = np.empty((len(keys), width), np.float32)
         for row, key in enumerate(_reporting(keys, progress, 1)):
             result[row] = stored[key]
@@ -67,30 +68,31 @@ def encode(
     return pl.Series(values.name, result, pl.Array(pl.Float32, width))
 
 
-def _look_up(
-    sources: Iterable[Source], stored: FeatureCache
-) -> tuple[list[bytes], list[tuple[bytes, Source]]]:
+def _look_up(sources: Iterable[Source], stored: FeatureCache) -> tuple[list[bytes], list[Source]]:
     """Return every row's key, and one source for each key that is not stored."""
-    keys, missing = [], dict[bytes, Source]()
+    keys, missing = [], {}
     for source in sources:
-        keys.append(key := digest(source.read()))
-        if key not in missing and key not in stored:
-            missing[key] = source
-    return keys, list(missing.items())
+        keys.append(source.key)
+        if source.key not in missing and source.key not in stored:
+            missing[source.key] = source
+    return keys, list(missing.values())
 
 
-def _run(
-    sources: Sequence[Source], settings: EncoderSettings, identity: str
-) -> Generator[tuple[Sequence[int], np.ndarray], None, None]:
-    return encode_locally(sources, load_encoder(settings, identity))
+def _run(sources: list[Source], settings: EncoderSettings, identity: str) -> Batches:
+    if isinstance(settings, TextEncoder):
+        # Only texts of as many tokens share a forward pass, so bring them together.
+        sources = sorted(sources, key=lambda source: len(source.read()))
+    if isinstance(settings, PixelEncoder) or not settings.ray or len(sources) < MIN_CLUSTER_ROWS:
+        return encode_locally(sources, _here(settings, identity))
+    request = Request(settings=settings, fingerprint=identity)
+    return encode_on_cluster(sources, settings.ray, request)
 
 
-def _store(
-    rows: Sequence[tuple[bytes, Source]], features: np.ndarray, stored: FeatureCache
-) -> None:
-    if not np.isfinite(features).all():
-        raise DataError("the encoder gave features that are not finite")
-    stored.add([key for key, _ in rows], features)
+def _here(settings: EncoderSettings, identity: str) -> Encoder:
+    """Load the encoder on this machine, which need not have the devices of its cluster."""
+    if not isinstance(settings, PixelEncoder) and settings.ray and settings.device == "cuda":
+        settings = settings.model_copy(update={"device": "auto"})
+    return load_encoder(settings, identity)
 
 
 def _reporting(items: Iterable[Item], progress: Progress, share: float) -> Iterator[Item]:

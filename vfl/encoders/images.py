@@ -10,7 +10,7 @@ import tifffile
 from PIL import Image, ImageOps, UnidentifiedImageError
 
 from vfl.config.encoder import ImageInput
-from vfl.encoders.sources import Source
+from vfl.encoders.sources import Source, unreadable
 
 log = logging.getLogger(__name__)
 
@@ -27,9 +27,9 @@ def load_image(source: Source, settings: ImageInput) -> np.ndarray:
         pixels = _choose_bands(_decode(content), settings.bands)
         return _resize(_rescale(pixels, settings.value_range), settings.size)
     except UnidentifiedImageError as error:
-        raise source.unreadable("it is not a JPEG, PNG, TIFF or .npy image") from error
+        raise unreadable(source.name, "it is not a JPEG, PNG, TIFF or .npy image") from error
     except Exception as error:  # Decoders report damaged files with errors of every type.
-        raise source.unreadable(str(error) or type(error).__name__) from error
+        raise unreadable(source.name, str(error) or type(error).__name__) from error
 
 
 def band_count(settings: ImageInput) -> int:

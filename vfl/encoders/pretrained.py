@@ -7,8 +7,10 @@ from typing import Any
 
 import torch
 from transformers import AutoModel
+from transformers.utils.logging import disable_progress_bar
 
 from vfl.config.encoder import Inference
+from vfl.encoders.weights import check_weight_files
 from vfl.errors import ConfigError, VflError
 
 
@@ -37,11 +39,14 @@ def has_bfloat16(device: torch.device) -> bool:
 
 def load_model(folder: Path) -> Any:
     """Return the model without any task's head, in float32 on the CPU."""
+    check_weight_files(folder)
+    disable_progress_bar()
     model, report = AutoModel.from_pretrained(
         folder,
         dtype=torch.float32,
         use_safetensors=True,
         trust_remote_code=False,
+        attn_implementation=None,  # A model's own choice may name a kernel to download.
         local_files_only=True,
         output_loading_info=True,
     )
@@ -53,7 +58,7 @@ def load_model(folder: Path) -> Any:
 
 @contextmanager
 def blaming(model: str) -> Iterator[None]:
-    """Report a failure to load or try out a model as a mistake in the settings."""
+    """Report a failure to load or run a model, for lack of memory too, as one of its settings."""
     try:
         yield
     except VflError:

@@ -5,43 +5,56 @@ import os
 from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
+from typing import Self
 
 import polars as pl
 
 from vfl.errors import DataError
 
 IMAGE_SUFFIXES = frozenset({".jpg", ".jpeg", ".png", ".tif", ".tiff", ".npy"})
-MAX_IMAGE_BYTES = 2**29
+MAX_FILE_BYTES = 2**29
 # Far more than any model reads, and little enough to tokenise at once.
 MAX_TEXT_CHARACTERS = 2**16
 
 
 @dataclass(frozen=True, slots=True)
 class Source:
-    """One row's content, with the name by which an error calls it."""
-
     name: str
+    """What an error calls this row."""
     content: Path | bytes
+    key: bytes
+    """The content's hash, under which its features are cached."""
+
+    @classmethod
+    def of(cls, name: str, content: Path | bytes) -> Self:
+        return cls(name, content, _hash(_read(content) if isinstance(content, Path) else content))
 
     def read(self) -> bytes:
         if isinstance(self.content, bytes):
             return self.content
-        try:
-            # Reading a pipe or a device might never end.
-            if not self.content.is_file():
-                raise self.unreadable("no such file")
-            if self.content.stat().st_size > MAX_IMAGE_BYTES:
-                raise self.unreadable(f"the file is larger than {MAX_IMAGE_BYTES >> 20} MiB")
-            return self.content.read_bytes()
-        except OSError as error:
-            raise self.unreadable(str(error.strerror)) from error
-
-    def unreadable(self, reason: str) -> DataError:
-        return DataError("an image cannot be read", f"{self.name}: {reason}")
+        # Files are not held in memory between hashing and encoding.
+        if _hash(content := _read(self.content)) != self.key:
+            raise unreadable(self.name, "the file changed while the column was being encoded")
+        return content
 
 
-def digest(content: bytes) -> bytes:
+def unreadable(name: object, reason: object) -> DataError:
+    return DataError("an image cannot be read", f"{name}: {reason}")
+
+
+def _hash(content: bytes) -> bytes:
     return hashlib.sha256(content).digest()
+
+
+def _read(path: Path) -> bytes:
+    try:
+        if not path.is_file():  # Reading a pipe or a device might never end.
+            raise unreadable(path, "no such file")
+        if path.stat().st_size > MAX_FILE_BYTES:
+            raise unreadable(path, f"the file is larger than {MAX_FILE_BYTES >> 20} MiB")
+        return path.read_bytes()
+    except OSError as error:
+        raise unreadable(path, error.strerror) from error
 
 
 def list_images(folder: Path) -> pl.DataFrame | None:
@@ -72,10 +85,10 @@ def image_sources(values: pl.Series, ids: pl.Series | None, folder: Path) -> Ite
     for name, value in zip(_row_names(values, ids), values, strict=True):
         content = (value.get("bytes") or value.get("path")) if isinstance(value, dict) else value
         if isinstance(content, str) and content:
-            path = folder / content
-            yield Source(str(path), path)
+            path = (folder / content).absolute()
+            yield Source.of(str(path), path)
         elif isinstance(content, bytes):
-            yield Source(name, content)
+            yield Source.of(name, content)
         elif content in (None, ""):
             raise DataError("a row has no image", name)
         else:
@@ -88,7 +101,7 @@ def text_sources(values: pl.Series, ids: pl.Series | None) -> Iterator[Source]:
         raise DataError("a text column must hold text", f"{values.name!r} is {values.dtype}")
     texts = values.cast(pl.String).fill_null("").str.head(MAX_TEXT_CHARACTERS)
     for name, text in zip(_row_names(values, ids), texts, strict=True):
-        yield Source(name, text.encode())
+        yield Source.of(name, text.encode())
 
 
 def _row_names(values: pl.Series, ids: pl.Series | None) -> Iterator[str]:

@@ -12,12 +12,13 @@ from vfl.encoders.pretrained import blaming, choose_device, choose_dtype, load_m
 from vfl.encoders.sources import Source
 from vfl.encoders.weights import locate, read_settings
 
-BATCH_SIZE = {"cpu": 32, "cuda": 256}
+BATCH_SIZE = {"cpu": 64, "cuda": 1024}
 MAX_TOKENS = 512
 
 
 class TextModel:
     def __init__(self, settings: TextEncoder) -> None:
+        self._name = settings.model
         self._device = choose_device(settings)
         self.batch_size = settings.batch_size or BATCH_SIZE[self._device.type]
         folder = locate(settings.model)
@@ -46,6 +47,7 @@ class TextModel:
         return [tokens.ids for tokens in self._tokenizer.encode_batch_fast(texts)]
 
     def infer(self, batch: list[list[int]]) -> np.ndarray:
+        # Without padding, a row's features do not depend on the texts beside it.
         by_length = defaultdict(list)
         for row, tokens in enumerate(batch):
             by_length[len(tokens)].append(row)
@@ -57,7 +59,8 @@ class TextModel:
 
     @torch.inference_mode()
     def _embed(self, tokens: list[list[int]]) -> np.ndarray:
-        ids = torch.tensor(tokens, device=self._device)
-        states = self._model(input_ids=ids).last_hidden_state.float()
+        with blaming(self._name):
+            ids = torch.tensor(tokens, device=self._device)
+            states = self._model(input_ids=ids).last_hidden_state.float()
         pooled = states[:, 0] if self._uses_class_token else states.mean(1)
         return torch.nn.functional.normalize(pooled).cpu().numpy()

@@ -34,17 +34,22 @@ class ImageModel:
             self._mean = WHITE * torch.tensor(processor.get("image_mean", 0), device=self._device)
             self._std = WHITE * torch.tensor(processor.get("image_std", 1), device=self._device)
             self._network = self._build(load_model(folder))
-            blank = np.zeros((1, settings.size, settings.size, band_count(settings)), np.uint8)
-            self.width = self.infer(blank).shape[1]
+            shape = (1, settings.size, settings.size, band_count(settings))
+            trial = np.random.default_rng(0).integers(WHITE, size=shape, dtype=np.uint8)
+            features = self.infer(trial)
+            if not np.allclose(features, self.infer(trial), atol=1e-2, equal_nan=True):
+                raise ValueError("its output is random, as when it masks patches")
+        self.width = features.shape[1]
 
     def prepare(self, sources: Sequence[Source]) -> np.ndarray:
         return np.stack([load_image(source, self._settings) for source in sources])
 
     @torch.inference_mode()
     def infer(self, batch: np.ndarray) -> np.ndarray:
-        pixels = (torch.from_numpy(batch).to(self._device).float() - self._mean) / self._std
-        states = self._network(pixels.to(self._dtype).permute(0, 3, 1, 2))
-        return _pool(states.float()).cpu().numpy()
+        with blaming(self._settings.model):
+            pixels = (torch.from_numpy(batch).to(self._device).float() - self._mean) / self._std
+            states = self._network(pixels.to(self._dtype).permute(0, 3, 1, 2))
+            return _pool(states.float()).cpu().numpy()
 
     def _build(self, model: Any) -> Network:
         # A model of images and text, such as CLIP, has a part for each.

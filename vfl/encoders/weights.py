@@ -4,6 +4,7 @@ import functools
 import hashlib
 import json
 from contextlib import suppress
+from fnmatch import fnmatch
 from pathlib import Path
 from typing import Any
 
@@ -11,8 +12,9 @@ from huggingface_hub import snapshot_download
 
 from vfl.errors import ConfigError
 
+WEIGHTS = "model*.safetensors"
 # Settings, vocabularies and safetensors: nothing that can run code.
-PATTERNS = ["*.json", "*.txt", "*.model", "model*.safetensors"]
+PATTERNS = ["*.json", "*.txt", "*.model", WEIGHTS]
 
 
 def locate(model: str) -> Path:
@@ -38,6 +40,15 @@ def fingerprint(folder: Path) -> str:
     return whole.hexdigest()
 
 
+def check_weight_files(folder: Path) -> None:
+    """Refuse a model whose settings send transformers to other files, which may be pickles."""
+    index = read_settings(folder, "model.safetensors.index.json").get("weight_map", {})
+    named = read_settings(folder, "config.json").get("transformers_weights", "model.safetensors")
+    for name in {named, *index.values()}:
+        if not fnmatch(name, WEIGHTS):
+            raise ValueError(f"it takes weights from {name}, and only {WEIGHTS} is read")
+
+
 def read_settings(folder: Path, name: str) -> dict[str, Any]:
     """Read one of a model's optional JSON files."""
     path = folder / name
@@ -59,7 +70,7 @@ def _download(name: str) -> Path:
 
 
 def _has_weights(folder: Path) -> bool:
-    return (folder / "config.json").is_file() and any(folder.glob("model*.safetensors"))
+    return (folder / "config.json").is_file() and any(folder.glob(WEIGHTS))
 
 
 @functools.lru_cache(maxsize=256)

@@ -80,3 +80,12 @@ def error_for(code: int, cause: str, detail: str = "") -> VflError:
     """Rebuild an error that was reported by another process."""
     kinds = (kind for kind in VflError.__subclasses__() if kind.code == code != ExitCode.INTERNAL)
     return next(kinds, VflError)(cause, detail)
+
+
+def as_vfl_error(error: BaseException) -> VflError:
+    """Of an unforeseen exception only the type is public: its text could quote data."""
+    if isinstance(error, VflError):
+        return error
+    if isinstance(error, MemoryError):
+        return VflError("it ran out of memory")
+    return VflError(f"internal error ({type(error).__name__})", str(error))

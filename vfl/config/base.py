@@ -22,12 +22,12 @@ def suggestion(word: str, choices: Iterable[str]) -> str:
     return f"did you mean {nearest[0]!r}?" if nearest else f"choose from {', '.join(known)}"
 
 
-def _beside_file(path: Path, info: ValidationInfo) -> Path:
+def beside_file(path: Path, info: ValidationInfo) -> Path:
     folder = (info.context or {}).get("folder", Path())
     return (folder / path.expanduser()).absolute()
 
 
-LocalPath = Annotated[Path, AfterValidator(_beside_file)]
+LocalPath = Annotated[Path, AfterValidator(beside_file)]
 
 # Names of parties, data sets, jobs and models become folder names and certificate subjects.
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
@@ -51,3 +51,9 @@ class Settings(BaseModel):
                     hint = suggestion(str(key), cls.model_fields)
                     raise ValueError(f"unknown key {key!r}; {hint}")
         return values
+
+    def refuse(self, keys: Iterable[str], when: str, section: str = "") -> None:
+        """Fail if any of `keys` was given, because it would be ignored."""
+        for key in sorted(self.model_fields_set.intersection(keys)):
+            if getattr(self, key) is not None:
+                raise ValueError(f"{section}{key} has no effect {when}; remove it")

@@ -1,0 +1,44 @@
+import pytest
+
+from tests.support import federation, make_tables
+
+QUICK = {"train": {"epochs": 8}}
+JOBS = {
+    "coreset": {},
+    "accurate": {"recipe": "accurate"},
+    "one-shot": {"recipe": "one-shot"},
+    "paper": {"recipe": "paper", "select": {"size": 300}, **QUICK},
+    "plain": {"recipe": "plain", **QUICK},
+    "top on the server": {"recipe": "plain", "model": {"top": "server"}, **QUICK},
+    "server, then refit": {"model": {"top": "server"}},
+    "linear": {"recipe": "plain", "model": {"kind": "linear"}, "train": {"epochs": 20}},
+    "random": {"select": {"method": "random", "size": 0.5}},
+    "rotating": {"recipe": "plain", "select": {"method": "rotating", "size": 400}, **QUICK},
+    "signatures": {"refit": "signatures"},
+    "no steps": {"train": {"steps": 0}},
+    "stale, in 4 bits": {
+        "recipe": "plain",
+        "codec": "int4",
+        "train": {"epochs": 8, "staleness": 4},
+    },
+}
+
+
+@pytest.fixture(scope="module", params=[2, 3, 0], ids=["binary", "multi-class", "regression"])
+def running(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("recipes")
+    values = make_tables(folder, classes=request.param, owner_columns=request.param % 3)
+    with federation(folder, values) as started:
+        yield started
+
+
+@pytest.mark.parametrize("settings", JOBS.values(), ids=JOBS)
+def test_the_model_needs_and_uses_every_partys_columns(running, settings):
+    report = running.train(**settings)
+    scores = report["metrics"]["test"]
+    # No party's columns alone explain more than half of the variance.
+    if report["task"] == "regression":
+        assert scores["r2"] > 0.85
+    else:
+        assert scores["accuracy"] > 0.8
+    assert report["bytes"]["total"] == sum(report["bytes"].values()) / 2

@@ -1,0 +1,3 @@
+from vfl.cli import main
+
+main()

@@ -1,0 +1,44 @@
+"""The `vfl` command. Commands import what they need when they run, so that help is instant."""
+
+import os
+import signal
+import sys
+
+import typer
+
+from vfl.cli import (
+    audit,
+    compare,
+    daemons,
+    datasets,
+    experiments,
+    federation,
+    jobs,
+    models,
+    predict,
+    reports,
+)
+from vfl.errors import VflError, as_vfl_error
+
+app = typer.Typer(
+    help="Vertical federated learning: one model over columns that never leave their owners.",
+    no_args_is_help=True,
+    add_completion=False,
+    pretty_exceptions_enable=False,
+    rich_markup_mode=None,
+)
+_LOCAL = (experiments, predict, audit, compare, reports, datasets)
+_DEPLOYED = (federation, daemons, jobs, models)
+for commands in (*_LOCAL, *_DEPLOYED):
+    app.add_typer(commands.app)
+
+
+def main() -> None:
+    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
+    signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwind and clean up
+    try:
+        app()
+    except (VflError, OSError) as failure:
+        error = as_vfl_error(failure)
+        typer.echo(f"error: {error}", err=True)
+        sys.exit(error.code)

@@ -1,0 +1,109 @@
+"""Experiments on this machine."""
+
+import itertools
+from collections.abc import Sequence
+from pathlib import Path
+from typing import Annotated, Literal
+
+import typer
+
+from vfl.cli.options import Assignments
+from vfl.errors import ConfigError
+from vfl.local.launcher import Launcher
+
+app = typer.Typer()
+
+
+def _fresh(stem: str) -> Path:
+    names = (Path(f"{stem}-{number}") for number in itertools.count(1))
+    return next(name for name in names if not name.exists())
+
+
+def _run(launcher: Launcher, path: Path, assignments: Sequence[str], out: Path) -> None:
+    from vfl.cli.progress import job_progress
+    from vfl.cli.summary import summary
+    from vfl.config.experiment import Experiment
+    from vfl.config.loading import load, parse_assignments
+    from vfl.local.runs import train
+
+    def started(pids: dict[str, int]) -> None:
+        typer.echo(", ".join(f"{name} (pid {pid})" for name, pid in pids.items()), err=True)
+
+    experiment = load(Experiment, path, parse_assignments(assignments))
+    with job_progress() as show:
+        report = train(experiment, out, launcher, show, started)
+    typer.echo(f"\n{summary(report)}\n\nThe report and each party's part are in {out}")
+
+
+@app.command()
+def demo(
+    out: Annotated[Path | None, typer.Option(help="A new folder. [default: vfl-demo-N]")] = None,
+    assignments: Assignments = None,
+) -> None:
+    """Train on synthetic tables of four organisations."""
+    with Launcher() as launcher:
+        from vfl.data.synthetic import write_demo
+        from vfl.storage.files import claim_folder
+
+        folder = out or _fresh("vfl-demo")
+        claim_folder(folder)
+        experiment = write_demo(folder / "data")
+        typer.echo(
+            "An insurer predicts churn with a bank, a telco and a retailer.\n"
+            f"All their tables are synthetic; they are in {experiment.parent}."
+        )
+        _run(launcher, experiment, assignments or [], folder / "run")
+
+
+@app.command()
+def split(
+    table: Annotated[Path, typer.Argument(help="One table with all the columns.")],
+    label: Annotated[str, typer.Option(help="The column to predict.")],
+    out: Annotated[Path, typer.Option(help="A new folder.")],
+    clients: Annotated[int | None, typer.Option(help="The number of clients.")] = None,
+    id: Annotated[str | None, typer.Option(help="The id column. [default: row numbers]")] = None,
+    drop: Annotated[list[str] | None, typer.Option(help="A column to leave out.")] = None,
+    by: Annotated[
+        Literal["ranges", "random", "dirichlet"], typer.Option(help="How columns are dealt.")
+    ] = "ranges",
+    columns: Annotated[
+        list[str] | None, typer.Option(metavar="PARTY=COL,COL", help="Name a party's columns.")
+    ] = None,
+    alpha: Annotated[float, typer.Option(help="For dirichlet: smaller is more uneven.")] = 1.0,
+    seed: Annotated[int, typer.Option(help="For random and dirichlet.")] = 0,
+    task: Annotated[str | None, typer.Option(help="[default: judged by the label]")] = None,
+) -> None:
+    """Cut one table into party files and a runnable experiment."""
+    from vfl.data.partition import partition
+
+    named: dict[str, list[str]] = {}
+    for entry in columns or ():
+        party, equals, names = entry.partition("=")
+        if not equals:
+            raise ConfigError(f"--columns takes PARTY=COL,COL, not {entry!r}")
+        named.setdefault(party.strip(), []).extend(name.strip() for name in names.split(","))
+    experiment = partition(
+        table,
+        out,
+        label=label,
+        id=id,
+        drop=drop or (),
+        clients=clients,
+        by=by,
+        columns=named,
+        alpha=alpha,
+        seed=seed,
+        task=task,
+    )
+    typer.echo(f"Wrote {experiment} and the parties' tables. Next: vfl run {experiment} --out RUN")
+
+
+@app.command()
+def run(
+    experiment: Annotated[Path, typer.Argument(help="The experiment's YAML file.")],
+    out: Annotated[Path | None, typer.Option(help="A new folder. [default: runs/run-N]")] = None,
+    assignments: Assignments = None,
+) -> None:
+    """Run an experiment with all daemons on this machine."""
+    with Launcher() as launcher:
+        _run(launcher, experiment, assignments or [], out or _fresh("runs/run"))

@@ -1,0 +1,1 @@
+"""The daemon of a party that holds columns and no labels."""

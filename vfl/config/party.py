@@ -1,0 +1,135 @@
+"""A daemon's own config: who it is, what data it holds and what it permits."""
+
+import os
+from pathlib import Path
+from typing import Annotated, Literal, Self
+
+from pydantic import AfterValidator, Field, StringConstraints, ValidationInfo, model_validator
+
+from vfl.config.base import LocalPath, Name, Settings, beside_file
+from vfl.config.encoder import EncoderSettings
+from vfl.config.job import MAX_CUT, AlignMethod, Epsilon, Placement
+from vfl.config.source import Source
+from vfl.learning.defaults import SIGNATURE_BITS
+
+
+def _factory(text: str, info: ValidationInfo) -> str:
+    place, _, function = text.rpartition(":")
+    if not place or not function.isidentifier():
+        raise ValueError(f"{text!r} is neither module:function nor file.py:function")
+    return f"{beside_file(Path(place), info)}:{function}" if place.endswith(".py") else text
+
+
+Factory = Annotated[str, AfterValidator(_factory)]
+Allowance = Annotated[int, Field(ge=0)] | Literal["all"]
+Address = Annotated[str, StringConstraints(pattern=r"^\S+:\d{1,5}$")]
+
+
+class Dataset(Source):
+    encoders: tuple[EncoderSettings, ...] = ()
+    """Frozen models that turn image or text columns into features."""
+    bottom: Factory | None = None
+    """This party's own bottom model: `module:function`, called with (columns, cut)."""
+    max_cut: int = Field(MAX_CUT, ge=1, le=MAX_CUT)
+    """The most activations per row that this party sends, whatever the job asks."""
+    noise: float = Field(0, ge=0)
+    """Gaussian noise on activations, as a multiple of their standard deviation."""
+
+
+class LabelledDataset(Dataset):
+    label: str
+    """The column to predict. The other columns are the label owner's own features."""
+    positive: str | None = None
+    """The positive one of two classes."""
+    label_edges: tuple[float, ...] | None = Field(None, min_length=1, max_length=255)
+    """Public bin edges for a protected regression target. Left out: private quantiles."""
+    top: Factory | None = None
+    """The label owner's own top model: `module:function`, called with (inputs, outputs)."""
+    group: str | None = None
+    """Split by this column, so that no group has rows on both sides."""
+    time: str | None = None
+    """Split by this column: train on the earliest rows and test on the latest."""
+    part: str | None = None
+    """Split as this column says: train, validation or test."""
+
+    @model_validator(mode="after")
+    def _one_way_to_split(self) -> Self:
+        if sum(column is not None for column in (self.group, self.time, self.part)) > 1:
+            raise ValueError("give only one of group, time and part")
+        return self
+
+
+class Policy(Settings):
+    """The most that jobs may ask of a party. The defaults permit the default recipe."""
+
+    align: tuple[AlignMethod, ...] | None = None
+    """The permitted ways to match ids. Left out: the federation's choice."""
+    top: tuple[Placement, ...] = ("label_owner",)
+    """Who may hold the top model."""
+
+
+class ClientPolicy(Policy):
+    signature_bits: int = Field(SIGNATURE_BITS, ge=0)
+    """The longest signature."""
+    rows: Allowance | None = None
+    """Distinct rows of a data set whose activations may leave in training, over all jobs."""
+    scoring_rows: Allowance = 0
+    """Distinct rows of a data set that may be scored, over all jobs."""
+
+
+class LabelPolicy(Policy):
+    label_epsilon: Epsilon = 1.0
+    """The label budget of a data set over all jobs; `off` permits unprotected labels."""
+
+
+class Identity(Settings):
+    """The files of a party's kit."""
+
+    authority: LocalPath = Field(Path("authority.pem"), validate_default=True)
+    certificate: LocalPath = Field(Path("certificate.pem"), validate_default=True)
+    key: LocalPath = Field(Path("key.pem"), validate_default=True)
+    roster: LocalPath = Field(Path("roster.yaml"), validate_default=True)
+
+
+class MemberConfig(Settings):
+    """Enough to call the server."""
+
+    server: Address
+    """The server's host:port. For the server itself, where it listens."""
+    identity: Identity = Field({}, validate_default=True)  # type: ignore[assignment]
+
+
+def cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1
+
+
+class DaemonConfig(MemberConfig):
+    state: LocalPath = Field(Path("state"), validate_default=True)
+    """The folder for this party's secret, checkpoints, ledgers and models."""
+    log: Literal["text", "json"] = "text"
+    threads: int = Field(default_factory=cores, ge=1)
+    """Threads for long computations. Left out: one for each core."""
+
+
+class ServerConfig(DaemonConfig):
+    patience: float = Field(3600, ge=0)
+    """Seconds that a job waits for a missing party before it fails."""
+
+
+class PartyConfig(DaemonConfig):
+    cache: LocalPath | None = None
+    """The folder for encoded images and text. Left out: inside `state`."""
+
+
+class ClientConfig(PartyConfig):
+    datasets: dict[Name, Dataset] = Field(min_length=1)
+    policy: ClientPolicy = ClientPolicy()
+
+
+class OwnerConfig(PartyConfig):
+    datasets: dict[Name, LabelledDataset] = Field(min_length=1)
+    policy: LabelPolicy = LabelPolicy()
+    checkpoint_seconds: float = Field(30, ge=0)
+    """The least time between checkpoints in training."""
+    serve: Address | None = None
+    """The host:port at which to answer `Predict` calls, such as 127.0.0.1:7443."""

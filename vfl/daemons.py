@@ -1,0 +1,53 @@
+"""Runs one of the three daemons as this process, until a signal stops it."""
+
+import logging
+import signal
+from collections.abc import Callable
+from pathlib import Path
+from typing import Protocol
+
+from threadpoolctl import threadpool_limits
+
+from vfl.config.loading import load
+from vfl.config.party import ClientConfig, DaemonConfig, OwnerConfig, ServerConfig
+from vfl.logs import start_logging
+from vfl.transport.credentials import Credentials
+
+log = logging.getLogger(__name__)
+
+
+class Daemon(Protocol):
+    @property
+    def config(self) -> DaemonConfig: ...
+
+    @property
+    def credentials(self) -> Credentials: ...
+
+    def run(self) -> None: ...
+
+    def stop(self) -> None: ...
+
+
+def build(role: str, path: Path, listening: Callable[[int], None] | None = None) -> Daemon:
+    """Each role imports only its own code, which keeps torch out of the server."""
+    if role == "server":
+        from vfl.server.daemon import Server
+
+        return Server(load(ServerConfig, path), listening)
+    if role == "client":
+        from vfl.client.daemon import Client
+
+        return Client(load(ClientConfig, path))
+    from vfl.label_owner.daemon import LabelOwner
+
+    return LabelOwner(load(OwnerConfig, path))
+
+
+def serve(role: str, path: Path, listening: Callable[[int], None] | None = None) -> None:
+    daemon = build(role, path, listening)
+    start_logging(daemon.credentials.me.name, daemon.config.log)
+    threadpool_limits(daemon.config.threads, user_api="blas")
+    for number in (signal.SIGTERM, signal.SIGINT):
+        signal.signal(number, lambda *_: daemon.stop())
+    daemon.run()
+    log.info("stopped")

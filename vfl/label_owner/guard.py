@@ -1,0 +1,54 @@
+"""The only way from true labels to labels that may influence a message."""
+
+import json
+
+import numpy as np
+import polars as pl
+
+from vfl.config.job import Job
+from vfl.config.party import LabelledDataset, OwnerConfig
+from vfl.errors import ConfigError
+from vfl.labels.protection import TrainingLabels, plain_labels, randomised_labels
+from vfl.labels.target import Target
+from vfl.storage.ledgers import LabelLedger
+from vfl.storage.state import State
+
+
+class LabelGuard:
+    """Checks the policy when it is built, and charges the ledger when labels are first used."""
+
+    def __init__(
+        self, config: OwnerConfig, state: State, job: Job, dataset: LabelledDataset
+    ) -> None:
+        self._state, self._job, self._dataset = state, job, dataset
+        budget = config.policy.label_epsilon
+        self._ledger = LabelLedger(state.ledger(job.dataset), None if budget == "off" else budget)
+        edges = dataset.label_edges
+        if edges and job.task != "regression":
+            raise ConfigError("label_edges apply only to regression")
+        if edges and list(edges) != sorted(set(edges)):
+            raise ConfigError("label_edges must rise")
+        if job.uses_labels_in_messages:
+            # Which classes occur is known only after matching; until then any earlier ones may.
+            stem = self._setting(None).removesuffix("null]")
+            known = (setting for setting in self._ledger.entries() if setting.startswith(stem))
+            self._ledger.check(next(known, stem), job.epsilon)
+
+    def _setting(self, classes: list[str] | None) -> str:
+        job, dataset = self._job, self._dataset
+        return json.dumps([dataset.label, job.task, job.epsilon, dataset.label_edges, classes])
+
+    def release(
+        self, target: Target, labels: pl.Series, ids: pl.Series, train: np.ndarray
+    ) -> TrainingLabels:
+        job, setting = self._job, self._setting(target.classes)
+        if job.epsilon is None:
+            self._ledger.charge(setting, None, None)
+            return plain_labels(target, labels, train)
+        edges = list(self._dataset.label_edges or ()) or self._ledger.edges(setting)
+        secret = self._state.secret
+        released = randomised_labels(
+            target, labels, ids, train, job.epsilon, secret, job.dataset, edges
+        )
+        self._ledger.charge(setting, job.epsilon, released.edges)
+        return released

@@ -1,0 +1,76 @@
+"""The label owner's part of a model: from what the holders send to a prediction."""
+
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from pydantic import BaseModel
+from torch import nn
+
+from vfl.config.job import Job
+from vfl.label_owner.leading import new_top
+from vfl.labels.target import Target
+from vfl.learning.calibration import Calibration
+from vfl.learning.networks import load_weights, weights_of
+from vfl.learning.refit import Inputs, Predictor
+from vfl.storage.files import Arrays, read_arrays, write_arrays
+from vfl.train.modules import custom_module, infer
+
+FORMAT = 1
+FILE = "head.safetensors"
+
+
+@dataclass(frozen=True)
+class TrainedTop:
+    """SplitNN's own top model, calibrated: the predictor when there is no refit."""
+
+    module: nn.Module
+    calibration: Calibration
+
+    @classmethod
+    def calibrated(
+        cls, module: nn.Module, target: Target, inputs: Inputs, truth: np.ndarray
+    ) -> Self:
+        return cls(module, Calibration.fit(target, _outputs(module, inputs), truth))
+
+    def predict(self, inputs: Inputs) -> np.ndarray:
+        return self.calibration.apply(_outputs(self.module, inputs))
+
+    def to_arrays(self) -> tuple[Arrays, str]:
+        return weights_of(self.module), self.calibration.model_dump_json()
+
+
+def _outputs(module: nn.Module, inputs: Inputs) -> np.ndarray:
+    return infer(module, np.asarray(inputs.activations))
+
+
+class Design(BaseModel):
+    target: Target
+    cuts: list[int]
+    top: str | None  # the label owner's own factory
+
+
+@dataclass(frozen=True)
+class Head:
+    design: Design
+    predictor: Predictor | TrainedTop
+
+    def write(self, folder: Path) -> None:
+        arrays, predictor = self.predictor.to_arrays()
+        design = self.design.model_dump_json()
+        write_arrays(folder / FILE, arrays, FORMAT, design=design, predictor=predictor)
+
+    @classmethod
+    def read(cls, folder: Path, job: Job) -> Self:
+        arrays, notes = read_arrays(folder / FILE, FORMAT)
+        design = Design.model_validate_json(notes["design"])
+        if job.refit != "none":
+            top = partial(custom_module, design.top, seed=job.seed) if design.top else None
+            return cls(design, Predictor.from_arrays(arrays, notes["predictor"], top))
+        module: nn.Module = nn.Identity()
+        if not job.predicts_on_server:
+            module = new_top(job, design.top, sum(design.cuts), design.target.outputs)
+        load_weights(module, arrays)
+        return cls(design, TrainedTop(module, Calibration.model_validate_json(notes["predictor"])))

@@ -1,0 +1,90 @@
+"""An experiment's daemons, from their start to their certain end."""
+
+import tempfile
+import time
+from collections.abc import Callable, Iterator
+from contextlib import ExitStack, contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+from vfl.config.experiment import LOCAL_OWNER, LOCAL_SERVER, Experiment
+from vfl.config.loading import load
+from vfl.config.party import OwnerConfig
+from vfl.errors import UnavailableError, VflError
+from vfl.local.kits import roles, write_config, write_identities
+from vfl.local.launcher import START_SECONDS, Launcher
+from vfl.storage.state import State
+from vfl.transport.credentials import Credentials
+from vfl.transport.remote import Remote
+from vfl.wire.federation_pb2 import Job
+from vfl.wire.jobs_pb2 import JobStatus
+
+Show = Callable[[JobStatus], None]
+LAST_WORDS_SECONDS = 0.3  # for the daemons to log why a job ended, and for a death to be reported
+
+
+def party_state(run: Path, name: str) -> State:
+    return State(run / "parties" / name)
+
+
+@dataclass(frozen=True)
+class LocalFederation:
+    run: Path
+    launcher: Launcher
+    pids: dict[str, int]
+    remote: Remote
+
+    def perform(self, job: Job, show: Show) -> None:
+        """Run a job. All data is the caller's own, so errors come with their private detail."""
+        try:
+            self.remote.submit(job)
+            self.remote.follow(job.id, show, patience=0)
+        except VflError as error:
+            time.sleep(LAST_WORDS_SECONDS)
+            _check_alive(self.launcher, self.pids)
+            name = error.cause.partition(":")[0]
+            explained = (
+                party_state(self.run, name).explain(job.id, error) if name in self.pids else error
+            )
+            raise explained from None
+
+    def warnings(self, job: Job) -> list[str]:
+        return [
+            f"{name}: {warning}"
+            for name in self.pids
+            for warning in party_state(self.run, name).warnings(job.id)
+        ]
+
+
+def _check_alive(launcher: Launcher, pids: dict[str, int]) -> None:
+    for name, pid in pids.items():
+        if cause := launcher.cause_of_death(pid):
+            raise UnavailableError(f"{name}: {cause}") from None
+
+
+@contextmanager
+def local_federation(
+    experiment: Experiment, run: Path, launcher: Launcher
+) -> Iterator[LocalFederation]:
+    """The parties keep their state under `run`; their certificates last for this block only."""
+    run, pids, port = run.absolute(), dict[str, int](), 0
+    (run / "logs").mkdir(exist_ok=True)
+    with ExitStack() as stack:
+        kits = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="vfl-")))
+        stack.callback(lambda: launcher.stop(reversed(pids.values())))
+        write_identities(experiment, kits)
+        for name, role in roles(experiment).items():
+            config = write_config(experiment, name, kits, party_state(run, name).folder, port)
+            pids[name] = launcher.start(role, config, run / "logs" / f"{name}.log")
+            port = port or launcher.port(pids[LOCAL_SERVER]) or 0
+            _check_alive(launcher, pids)
+
+        owner = load(OwnerConfig, kits / LOCAL_OWNER / "party.yaml")
+        remote = stack.enter_context(Remote(owner.server, Credentials(owner.identity)))
+        deadline = time.monotonic() + START_SECONDS
+        while absent := remote.survey().absent:
+            _check_alive(launcher, pids)
+            if time.monotonic() > deadline:
+                raise UnavailableError(f"{', '.join(absent)}: did not connect")
+            time.sleep(0.01)
+        yield LocalFederation(run, launcher, pids, remote)

@@ -1,0 +1,61 @@
+"""Configs and throw-away certificates for the parties of an experiment."""
+
+import os
+from datetime import timedelta
+from pathlib import Path
+from typing import Any
+
+from vfl.config.experiment import LOCAL_OWNER, LOCAL_SERVER, Experiment, Local
+from vfl.config.party import cores
+from vfl.config.roster import Member, Role, Roster
+from vfl.config.select import MAX_BITS
+from vfl.errors import ConfigError
+from vfl.storage.files import write_yaml
+from vfl.transport.authority import Authority
+
+LIFETIME = timedelta(days=30)
+# One person holds all the data here, so the policies permit everything.
+_ANY_JOB = {"align": ["keyed", "ecdh"], "top": ["label_owner", "server"]}
+_CLIENT_POLICY = {**_ANY_JOB, "signature_bits": MAX_BITS, "rows": "all", "scoring_rows": "all"}
+_OWNER_POLICY = {**_ANY_JOB, "label_epsilon": "off"}
+
+
+def local_data(experiment: Experiment) -> Local:
+    if experiment.local is None:
+        raise ConfigError("the experiment needs a `local` section that names each party's data")
+    return experiment.local
+
+
+def roles(experiment: Experiment) -> dict[str, Role]:
+    clients = experiment.clients or local_data(experiment).clients
+    return {LOCAL_SERVER: "server", LOCAL_OWNER: "label_owner", **dict.fromkeys(clients, "client")}
+
+
+def write_identities(experiment: Experiment, kits: Path) -> None:
+    members = {
+        name: Member(role=role, submit=role == "label_owner")
+        for name, role in roles(experiment).items()
+    }
+    authority, roster = Authority.create("vfl run", LIFETIME), Roster(members=members)
+    for name in members:
+        hosts = ["127.0.0.1"] if name == LOCAL_SERVER else []
+        authority.write_kit(kits / name, name, roster, LIFETIME, hosts)
+
+
+def write_config(experiment: Experiment, name: str, kits: Path, state: Path, port: int) -> Path:
+    local = local_data(experiment)
+    config: dict[str, Any] = {"server": f"127.0.0.1:{port}", "state": str(state)}
+    if name == LOCAL_SERVER:
+        config |= {"patience": 0, "threads": 1}
+    else:
+        is_owner = name == LOCAL_OWNER
+        dataset = local.label_owner if is_owner else local.clients[name]
+        user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
+        config |= {
+            "datasets": {experiment.dataset: dataset.model_dump(mode="json", exclude_unset=True)},
+            "policy": _OWNER_POLICY if is_owner else _CLIENT_POLICY,
+            "cache": str(local.cache or user_cache / "vfl" / "encoded"),
+            "threads": cores() if is_owner else max(1, cores() // len(local.clients)),
+        }
+    write_yaml(kits / name / "party.yaml", config)
+    return kits / name / "party.yaml"

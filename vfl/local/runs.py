@@ -1,0 +1,91 @@
+"""A run folder: training into it, and scoring with what it holds.
+
+RUN/experiment.yaml   the settings, with absolute paths
+RUN/report.json       the label owner's report, and the daemons' process ids
+RUN/logs/NAME.log
+RUN/parties/NAME/     each party's state, as a deployed daemon keeps it
+"""
+
+from collections.abc import Callable, Iterator, Mapping
+from contextlib import contextmanager
+from pathlib import Path
+from typing import Any
+
+from vfl.config.experiment import LOCAL_OWNER, Experiment
+from vfl.config.loading import load
+from vfl.errors import ConfigError
+from vfl.local.federation import Show, local_federation, party_state
+from vfl.local.kits import roles
+from vfl.local.launcher import Launcher
+from vfl.maths.prf import derive
+from vfl.scoring import Scorer
+from vfl.storage.files import claim_folder, write_yaml
+from vfl.storage.manifest import Manifest
+from vfl.storage.results import REPORT, read_report, write_report
+from vfl.transport.remote import training_message
+from vfl.wire.federation_pb2 import Job
+
+EXPERIMENT = "experiment.yaml"
+
+
+def train(
+    experiment: Experiment,
+    run: Path,
+    launcher: Launcher,
+    show: Show = lambda _: None,
+    started: Callable[[dict[str, int]], None] = lambda _: None,
+) -> dict[str, Any]:
+    """Run an experiment into a new folder, and return its report."""
+    names = roles(experiment)
+    claim_folder(run)
+    write_yaml(run / EXPERIMENT, experiment.model_dump(mode="json", exclude_unset=True))
+    for name in names:
+        # With all data on one machine there is nothing to hide, and experiments should repeat.
+        party_state(run, name).plant_secret(derive(b"vfl run", experiment.seed, name))
+    job = training_message(experiment.job)
+    with local_federation(experiment, run, launcher) as federation:
+        started(federation.pids)
+        federation.perform(job, show)
+    folder = party_state(run, LOCAL_OWNER).model(job.model, job.version)
+    report = {**read_report(folder), "pids": federation.pids}
+    write_report(run, report)
+    return report
+
+
+def experiment_of(run: Path, changes: Mapping[str, Any] | None = None) -> Experiment:
+    """The experiment of a finished run. `changes` may point its parties at other data."""
+    if not (run / REPORT).is_file() or not (run / EXPERIMENT).is_file():
+        raise ConfigError(f"{run} is not the folder of a finished run")
+    for key in changes or {}:
+        if key.partition(".")[0] not in ("local", "align", "timeout"):
+            raise ConfigError(
+                f"{key} was fixed in training; only local, align and timeout can change"
+            )
+    return load(Experiment, run / EXPERIMENT, changes)
+
+
+def model_folder(run: Path, party: str) -> Path:
+    """Where a party of a finished run keeps its part of the model."""
+    report = read_report(run)
+    return party_state(run, party).model(report["model"], report["version"])
+
+
+@contextmanager
+def scorer(
+    experiment: Experiment,
+    run: Path,
+    launcher: Launcher,
+    show: Show = lambda _: None,
+    warn: Callable[[str], None] = lambda _: None,
+) -> Iterator[Scorer]:
+    """Start a finished run's daemons again, to score with its model."""
+    manifest = Manifest.read(model_folder(run, LOCAL_OWNER))
+    settings = experiment.model_dump(include={"dataset", "align", "timeout"})
+    with local_federation(experiment, run, launcher) as federation:
+
+        def perform(job: Job) -> None:
+            federation.perform(job, show)
+            for warning in federation.warnings(job):
+                warn(warning)
+
+        yield Scorer(party_state(run, LOCAL_OWNER), manifest, settings, perform)

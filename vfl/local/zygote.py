@@ -1,0 +1,90 @@
+"""Imports the daemons once and forks them, since importing torch takes each process seconds.
+
+Requests arrive on standard input and events leave on standard output, as JSON lines. This process
+starts no thread and no gRPC, so forking it is safe. Its daemons die with it, and it ends when its
+input closes, which is also what the death of the process that launched it does.
+"""
+
+import gc
+import json
+import os
+import select
+import signal
+import sys
+import threading
+import traceback
+from pathlib import Path
+from typing import Any, NoReturn
+
+import vfl.client.daemon
+import vfl.label_owner.daemon
+import vfl.select.hacore
+import vfl.server.daemon  # noqa: F401
+from vfl.daemons import serve
+from vfl.errors import as_vfl_error
+
+_EVENTS = os.dup(1)
+
+
+def _tell(**event: Any) -> None:
+    os.write(_EVENTS, json.dumps(event).encode() + b"\n")
+
+
+def _die_with_parent(lifeline: int) -> None:
+    os.read(lifeline, 1)
+    os._exit(1)
+
+
+def _become_daemon(request: dict[str, Any], lifeline: int) -> NoReturn:
+    code = 0
+    try:
+        log = os.open(request["log"], os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
+        os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
+        os.dup2(log, 1)
+        os.dup2(log, 2)
+        sys.path[:] = request["path"]
+        threading.Thread(target=_die_with_parent, args=[lifeline], daemon=True).start()
+        config = Path(request["config"])
+        serve(request["role"], config, lambda port: _tell(pid=os.getpid(), port=port))
+    except BaseException as failure:
+        error = as_vfl_error(failure)
+        traceback.print_exc()
+        _tell(pid=os.getpid(), error=str(error))
+        code = error.code
+    finally:
+        os._exit(code)
+
+
+def main() -> None:
+    gc.freeze()
+    lifeline, held_open = os.pipe()
+    children: set[int] = set()
+    with open(0, "rb", buffering=0) as requests:  # unbuffered, so that `select` sees all of it
+        try:
+            while True:
+                while children and (ended := os.waitpid(-1, os.WNOHANG))[0]:
+                    children.remove(ended[0])
+                    _tell(pid=ended[0], exit=os.waitstatus_to_exitcode(ended[1]))
+                if not select.select([requests], [], [], 0.01 if children else None)[0]:
+                    continue
+                if not (line := requests.readline()):
+                    return
+                request = json.loads(line)
+                if "signal" in request:
+                    if request["pid"] in children:  # else the number may be another's by now
+                        os.kill(request["pid"], request["signal"])
+                elif pid := os.fork():
+                    children.add(pid)
+                    _tell(started=pid)
+                else:
+                    os.close(held_open)
+                    _become_daemon(request, lifeline)
+        finally:
+            for pid in children:
+                os.kill(pid, signal.SIGKILL)
+                os.waitpid(pid, 0)
+
+
+if __name__ == "__main__":
+    main()
+    os._exit(0)  # unloading torch would only take time

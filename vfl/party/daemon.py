@@ -1,0 +1,152 @@
+"""A party's daemon: it keeps a stream open to the server and runs each session in a thread."""
+
+import logging
+import threading
+from collections.abc import Callable, Mapping
+from contextlib import suppress
+from queue import SimpleQueue
+from typing import Generic, TypeVar
+
+import grpc
+
+from vfl.config.party import PartyConfig
+from vfl.config.roster import Role
+from vfl.errors import (
+    ProtocolError,
+    RefusedError,
+    StorageError,
+    UnavailableError,
+    VflError,
+    as_vfl_error,
+    error_for,
+)
+from vfl.logs import printable
+from vfl.party.attempt import Attempt, job_folder_name
+from vfl.storage.state import State
+from vfl.train.modules import torch_threads
+from vfl.transport.channels import dial, error_of
+from vfl.transport.credentials import Credentials
+from vfl.transport.session import Session
+from vfl.wire.federation_pb2 import Downstream, Job, Outcome, Upstream
+from vfl.wire.federation_pb2_grpc import FederationStub
+
+log = logging.getLogger(__name__)
+
+RETRY_SECONDS = 0.5
+C = TypeVar("C", bound=PartyConfig)
+
+
+class Daemon(Generic[C]):
+    def __init__(
+        self, config: C, role: Role, work: Mapping[Job.Kind, Callable[[Attempt[C]], None]]
+    ) -> None:
+        self.config = config
+        self.credentials = Credentials(config.identity)
+        self.credentials.require_role(role)
+        self.state = State(config.state)
+        self.connected = threading.Event()
+        self._work = work
+        self._sessions: dict[int, Session] = {}
+        self._workers: dict[str, threading.Thread] = {}
+        self._stopping = threading.Event()
+        self._call: grpc.RpcContext | None = None
+
+    def run(self) -> None:
+        """Serve until stopped or refused, reconnecting whenever the server is lost."""
+        self.state.secret  # noqa: B018 - a state folder that cannot be written fails now
+        with dial(self.config.server, self.credentials) as channel:
+            reported = False
+            while not self._stopping.is_set():
+                error = self._attend(FederationStub(channel))
+                if isinstance(error, RefusedError):
+                    raise error
+                self.credentials.verify(self.credentials.certificate)  # TLS would only fail
+                if not self._stopping.is_set() and (self.connected.is_set() or not reported):
+                    log.warning("%s; trying again", error)
+                    reported = True
+                self.connected.clear()
+                self._stopping.wait(RETRY_SECONDS)
+
+    def stop(self) -> None:
+        self._stopping.set()
+        if self._call:
+            self._call.cancel()
+
+    def _attend(self, stub: FederationStub) -> VflError:
+        """Hold one stream open, and say why it ended."""
+        outbox: SimpleQueue[Upstream | None] = SimpleQueue()
+        error: VflError = UnavailableError("server: it closed the stream")
+        self._call = call = stub.Attend(iter(outbox.get, None))
+        try:
+            if not self._stopping.is_set():
+                for message in call:
+                    self._dispatch(message, outbox.put)
+        except grpc.RpcError as failure:
+            error = error_of(failure)
+        except ProtocolError as failure:
+            error = failure
+        finally:
+            call.cancel()
+            outbox.put(None)
+        while self._sessions:
+            _, session = self._sessions.popitem()
+            reason = UnavailableError("shutting down") if self._stopping.is_set() else error
+            log.error("job %s interrupted: %s", session.start.job.id, reason.cause)
+            session.abort(reason)
+        return error
+
+    def _dispatch(self, message: Downstream, post: Callable[[Upstream], None]) -> None:
+        news, session = message.WhichOneof("news"), self._sessions.get(message.session)
+        if not message.session:
+            self.connected.set()
+            log.info("connected to %s", self.config.server)
+        elif news == "start":
+            self._begin(Session(message.session, message.start, post))
+        elif session is None:
+            return
+        elif news == "outcome":
+            self._end(session, message.outcome)
+        elif news == "heartbeat":
+            session.touch()
+        else:
+            for frame in message.frames:
+                session.deliver(frame)
+
+    def _begin(self, session: Session) -> None:
+        job_id = job_folder_name(session.start.job)
+        log.info("job %s started", job_id)
+        self._sessions[session.number] = session
+        self._workers = {job: thread for job, thread in self._workers.items() if thread.is_alive()}
+        earlier = self._workers.get(job_id)
+        worker = threading.Thread(target=self._perform, args=(session, earlier), daemon=True)
+        self._workers[job_id] = worker
+        worker.start()
+
+    def _end(self, session: Session, outcome: Outcome) -> None:
+        job_id, cause = session.start.job.id, printable(outcome.cause)
+        del self._sessions[session.number]
+        session.abort(error_for(outcome.code, cause))
+        if outcome.code:
+            log.error("job %s stopped: %s", job_id, cause)
+        else:
+            log.info("job %s succeeded", job_id)
+            self.state.forget_checkpoints(job_id)
+
+    def _perform(self, session: Session, earlier: threading.Thread | None) -> None:
+        if earlier:
+            earlier.join()  # an ended attempt at this job may still be writing a checkpoint
+        job, outcome = session.start.job, Outcome()
+        try:
+            if job.kind not in self._work:
+                raise ProtocolError("it does not know this kind of job")
+            with torch_threads(1):  # a step is too small to gain from more
+                self._work[job.kind](Attempt(session, self.config, self.credentials, self.state))
+        except BaseException as failure:  # a panic in a Rust library is not an Exception
+            if self._sessions.get(session.number) is not session:
+                return
+            error = as_vfl_error(failure)
+            log.error("job %s: %s", job.id, error, exc_info=error is not failure)
+            with suppress(StorageError):
+                self.state.note_failure(job.id, error)
+            outcome = Outcome(code=error.code, cause=error.cause)
+        session.post(Upstream(session=session.number, outcome=outcome))

@@ -1,0 +1,57 @@
+"""A holder's part of a model, as it is stored."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Self
+
+import numpy as np
+from pydantic import BaseModel
+from torch import nn
+
+from vfl.config.encoder import EncoderSettings
+from vfl.data.preprocessing import Preprocessor
+from vfl.learning.networks import Linear, load_weights
+from vfl.storage.files import Arrays, prefixed, read_arrays, section, write_arrays
+from vfl.train.modules import custom_module
+
+FORMAT = 1
+FILE = "columns.safetensors"
+
+
+class Design(BaseModel):
+    preprocessor: Preprocessor
+    encoders: list[EncoderSettings]
+    bottom: str | None  # the party's own factory; None for a linear layer
+    noise_level: float
+
+
+@dataclass(frozen=True)
+class Part:
+    design: Design
+    weights: Arrays
+    noise_scale: np.ndarray
+    hashing: Arrays
+
+    def module(self) -> nn.Module:
+        width, cut = self.design.preprocessor.width, len(self.noise_scale)
+        if self.design.bottom:
+            module = custom_module(self.design.bottom, width, cut, seed=0)
+        else:
+            module = Linear(np.zeros((cut, width)))
+        load_weights(module, self.weights)
+        return module
+
+    def write(self, folder: Path) -> None:
+        arrays = {
+            **prefixed("bottom", self.weights),
+            **prefixed("hashing", self.hashing),
+            "noise_scale": self.noise_scale,
+        }
+        write_arrays(folder / FILE, arrays, FORMAT, design=self.design.model_dump_json())
+
+    @classmethod
+    def read(cls, folder: Path) -> Self:
+        arrays, notes = read_arrays(folder / FILE, FORMAT)
+        design = Design.model_validate_json(notes["design"])
+        weights, hashing = section("bottom", arrays), section("hashing", arrays)
+        return cls(design, weights, arrays["noise_scale"], hashing)

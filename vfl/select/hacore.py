@@ -1,0 +1,79 @@
+"""HaCore (Zhang et al., AAAI 2025): k-medoids on locality-sensitive signatures.
+
+The Hamming distance between two rows' signatures follows the distance between their features, so
+the label owner can cluster rows whose columns it never sees. The steps are the paper's.
+"""
+
+import numpy as np
+
+from vfl.errors import ConfigError, ProtocolError
+from vfl.maths.hamming import from_columns
+from vfl.maths.kmedoids import select_medoids
+from vfl.maths.lsh import Hasher, spread
+from vfl.maths.prf import derive, private_rng
+from vfl.select.base import HolderView, OwnerView, Selection, announce, announced
+from vfl.transport.blocks import blocks_to_receive, blocks_to_send
+from vfl.transport.mix import HolderMix, OwnerMix
+from vfl.transport.session import SERVER
+from vfl.wire.instruction_pb2 import Instruction, Portion, Share
+
+THRESHOLD_ROWS = 4096
+
+
+def at_holder(view: HolderView) -> Selection:
+    link, features, train = view.link, view.features, view.train
+
+    # 1. Allocate hash functions: the server divides the bits by each holder's spread.
+    by_spread = view.job.select.allocation == "variance"
+    link.send(SERVER, Share(share=spread(features.chunks(train)) if by_spread else 1))
+    bits = link.recv(SERVER, Portion).units
+    if not 0 < bits <= view.job.bits:
+        raise ProtocolError("the server allocated more bits than the job has")
+
+    # 2. Local hashing, with private Gaussian projections.
+    sample = features.take(train[:: max(1, len(train) // THRESHOLD_ROWS)])
+    hasher = Hasher.draw(sample, bits, private_rng(view.secret, "hash functions"))
+
+    # 3. Global signatures: all holders' bit columns reach the label owner jointly shuffled.
+    mix_secret = derive(view.secret, "mix")
+    mix = HolderMix(link, bits, mix_secret)
+    for block in blocks_to_send(link, len(train)):
+        mix.send(hasher.columns(features.chunks(train[block]), len(train[block])))
+
+    # 5. Data selection.
+    kept = {**vars(hasher), "mix_secret": np.frombuffer(mix_secret, np.uint8)}
+    return Selection(announced(view), kept=kept)
+
+
+def at_owner(view: OwnerView) -> Selection:
+    link, bits, settings = view.link, view.job.bits, view.job.select
+    if bits < len(link.holders):
+        raise ConfigError(f"select.bits must give each of the {len(link.holders)} parties a bit")
+
+    # 1. Allocate hash functions.
+    link.send(SERVER, Instruction(stage=link.stage, apportion=bits))
+
+    # 3. Global signatures.
+    mix, parts = OwnerMix(link), []
+    for block in blocks_to_receive(link, view.rows, lambda _: mix.request()):
+        parts.append(from_columns(mix.receive(), block.stop - block.start))
+        link.progress(0.5 * block.stop / view.rows)
+    signatures = np.concatenate(parts)
+
+    # 4. k-medoids within each class, in Hamming space.
+    medoids = select_medoids(
+        signatures,
+        bits,
+        view.labels().strata,
+        view.size,
+        view.rng,
+        budget=settings.budget,
+        search=settings.search,
+        update=settings.update,
+        iterations=settings.iterations,
+    )
+
+    # 5. Data selection. A medoid weighs as much as its cluster, which stays here.
+    announce(view, medoids.rows)
+    kept = {"signatures": signatures} if view.job.predicts_from_signatures else {}
+    return Selection(medoids.rows, medoids.counts.astype(np.float64), kept)

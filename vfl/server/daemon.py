@@ -1,0 +1,64 @@
+"""`vfl server`."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import Callable
+
+import grpc
+
+from vfl.config.party import ServerConfig
+from vfl.errors import ConfigError
+from vfl.server.history import History
+from vfl.server.queue import Queue
+from vfl.server.scheduler import TICK_SECONDS, Scheduler
+from vfl.server.services import Federation, Jobs
+from vfl.transport.channels import SERVER_OPTIONS, server_tls
+from vfl.transport.credentials import Credentials
+from vfl.wire.federation_pb2_grpc import add_FederationServicer_to_server
+from vfl.wire.jobs_pb2_grpc import add_JobsServicer_to_server
+
+log = logging.getLogger(__name__)
+
+
+class Server:
+    def __init__(
+        self, config: ServerConfig, listening: Callable[[int], None] | None = None
+    ) -> None:
+        self.config = config
+        self.credentials = Credentials(config.identity)
+        self.credentials.require_role("server")
+        self._listening = listening
+        self._stopping = threading.Event()
+
+    def run(self) -> None:
+        asyncio.run(self._serve())
+
+    def stop(self) -> None:
+        self._stopping.set()
+
+    async def _serve(self) -> None:
+        server = grpc.aio.server(options=SERVER_OPTIONS)
+        try:
+            port = server.add_secure_port(self.config.server, server_tls(self.credentials))
+        except RuntimeError:
+            raise ConfigError(f"cannot listen on {self.config.server}; is it in use?") from None
+        history = History(self.config.state)
+        queue = Queue(history)
+        scheduler = Scheduler(self.config, self.credentials, queue)
+        add_FederationServicer_to_server(Federation(self.credentials, scheduler), server)
+        add_JobsServicer_to_server(Jobs(self.credentials, scheduler, queue), server)
+        await server.start()
+        log.info("listening on port %d", port)
+        if self._listening:
+            self._listening(port)
+        try:
+            while not await asyncio.to_thread(self._stopping.wait, TICK_SECONDS):
+                try:
+                    scheduler.tick()
+                except ConfigError as error:  # the roster is being edited, or was edited badly
+                    log.error("%s", error)
+        finally:
+            scheduler.stop()
+            await server.stop(grace=0.5)
+            history.close()

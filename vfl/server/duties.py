@@ -1,0 +1,90 @@
+"""The server's own part in a session: it does what the label owner instructs, in order."""
+
+from collections.abc import Callable
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from vfl.errors import ProtocolError
+from vfl.maths.lsh import allocate
+from vfl.maths.prf import derive
+from vfl.maths.sets import common
+from vfl.storage.checkpoints import Checkpoints
+from vfl.storage.files import Arrays, prefixed, read_arrays, section, write_arrays
+from vfl.storage.state import State
+from vfl.transport.handshake import introduce
+from vfl.transport.link import Link
+from vfl.transport.mix import ServerMix
+from vfl.transport.packing import pack_rows
+from vfl.transport.session import OWNER
+from vfl.wire.align_pb2 import Tokens
+from vfl.wire.federation_pb2 import Job
+from vfl.wire.instruction_pb2 import Instruction, Portion, Share
+from vfl.wire.jobs_pb2 import Tally
+
+if TYPE_CHECKING:
+    from vfl.server.top import ServerTop
+
+PART_FORMAT = 1
+PART_FILE = "server.safetensors"
+
+
+def perform(link: Link, state: State, tally: Callable[[], Tally]) -> None:
+    job = link.session.start.job
+    introduce(link)
+    part = _part(state, job)
+    mix: ServerMix | None = None
+    top: ServerTop | None = None
+    while True:
+        instruction = link.recv(OWNER, Instruction)
+        link.stage = instruction.stage
+        match instruction.WhichOneof("task"):
+            case "intersect":
+                _intersect(link)
+            case "apportion":
+                shares = [message.share for message in link.gather(Share)]
+                portions = [Portion(units=n) for n in allocate(shares, instruction.apportion)]
+                link.send_each(dict(zip(link.holders, portions, strict=True)))
+            case "open_mix":
+                mix = ServerMix(link, part["mix_secret"].tobytes())
+            case "mix" if mix:
+                mix.relay()
+            case "train_top":
+                top = _top()(instruction.train_top)
+                top.train(link, Checkpoints(state.checkpoints(job.id) / "top", ""))
+                part |= prefixed("top", top.to_arrays())
+            case "run_top" if section("top", part):
+                top = top or _top().from_arrays(section("top", part))
+                top.run(link, instruction.run_top)
+            case "save" if job.kind == Job.TRAINING:
+                with state.new_model(job.model, job.version) as folder:
+                    write_arrays(folder / PART_FILE, part, PART_FORMAT)
+                link.send(OWNER, tally())
+            case "finish":
+                return
+            case _:
+                raise ProtocolError("the label owner gave an instruction out of turn")
+
+
+def _part(state: State, job: Job) -> Arrays:
+    """The server's part of the model: its permutation's secret and perhaps the top model."""
+    if job.kind == Job.TRAINING:
+        return {"mix_secret": np.frombuffer(derive(state.secret, "mix"), np.uint8)}
+    return read_arrays(state.model(job.model, job.version) / PART_FILE, PART_FORMAT)[0]
+
+
+def _top() -> "type[ServerTop]":
+    from vfl.server.top import ServerTop  # nothing else makes the server import torch
+
+    return ServerTop
+
+
+def _intersect(link: Link) -> None:
+    seats, sets = [OWNER, *link.session.clients], []
+    for seat in seats:
+        tokens = link.recv(seat, Tokens).tokens
+        if len(tokens) % 16:
+            raise ProtocolError(f"{link.session.name_at(seat)} sent malformed tokens")
+        sets.append(np.frombuffer(tokens, np.uint64).reshape(-1, 2))
+    masks = zip(seats, common(sets), strict=True)
+    link.send_each({seat: pack_rows(mask, len(mask)) for seat, mask in masks})

@@ -1,0 +1,106 @@
+"""The jobs that have not ended, and every change to their status."""
+
+import asyncio
+import logging
+import time
+
+from pydantic import TypeAdapter, ValidationError
+
+from vfl.config.base import Name, suggestion
+from vfl.config.job import MAX_CLIENTS
+from vfl.config.roster import Roster
+from vfl.errors import ConfigError, RefusedError, StorageError
+from vfl.server.history import History
+from vfl.transport.remote import ENDED
+from vfl.wire.federation_pb2 import Job, Outcome
+from vfl.wire.jobs_pb2 import JobStatus
+
+log = logging.getLogger(__name__)
+
+MAX_QUEUED_JOBS = 1_000
+MAX_JOB_BYTES = 16_384
+_NAMES = TypeAdapter(list[Name])
+
+
+class Queue:
+    def __init__(self, history: History) -> None:
+        self._history = history
+        self.open = {status.job.id: status for status in history.unfinished()}
+        self.changed = asyncio.Event()
+        for status in self.open.values():
+            status.state = JobStatus.QUEUED
+
+    def add(self, job: Job, submitter: str, roster: Roster) -> JobStatus:
+        job.clients[:] = list(job.clients) or roster.named("client")
+        _check(job, roster)
+        if self._history.find(job.id):
+            raise ConfigError(f"there is already a job {job.id}")
+        return self._enqueue(JobStatus(job=job, submitter=submitter, submitted=time.time()))
+
+    def reopen(self, job_id: str) -> JobStatus:
+        status = self.find(job_id)
+        if status.state == JobStatus.SUCCEEDED:
+            raise ConfigError(f"job {job_id} has already succeeded")
+        if status.state not in ENDED:
+            return status
+        status.state = JobStatus.QUEUED
+        status.ClearField("outcome")
+        return self._enqueue(status)
+
+    def find(self, job_id: str) -> JobStatus:
+        status = self.open.get(job_id) or self._history.find(job_id)
+        if status is None:
+            raise ConfigError(f"there is no job {job_id[:64]!r}")
+        return status
+
+    def newest(self, count: int) -> list[JobStatus]:
+        return [self.open.get(status.job.id, status) for status in self._history.newest(count)]
+
+    def update(self, status: JobStatus, state: JobStatus.State, outcome: Outcome) -> None:
+        if (status.state, status.outcome) == (state, outcome):
+            return
+        status.state = state
+        status.outcome.CopyFrom(outcome)
+        cause = f": {outcome.cause}" if outcome.cause else ""
+        log.info("job %s %s%s", status.job.id, JobStatus.State.Name(state).lower(), cause)
+        try:
+            self._history.save(status)
+        except StorageError as error:  # it stays in memory, where those who follow it find it
+            log.error("%s", error)
+        else:
+            if state in ENDED:
+                del self.open[status.job.id]
+        self.announce()
+
+    def announce(self) -> None:
+        """Wake everyone who watches a job."""
+        self.changed.set()
+        self.changed = asyncio.Event()
+
+    def _enqueue(self, status: JobStatus) -> JobStatus:
+        if len(self.open) >= MAX_QUEUED_JOBS:
+            raise RefusedError(f"the queue is full, with {MAX_QUEUED_JOBS:,} jobs")
+        self._history.save(status)
+        self.open[status.job.id] = status
+        log.info("job %s queued", status.job.id)
+        return status
+
+
+def _check(job: Job, roster: Roster) -> None:
+    if job.ByteSize() > MAX_JOB_BYTES:
+        raise ConfigError(f"a job may have at most {MAX_JOB_BYTES:,} bytes")
+    try:
+        _NAMES.validate_python([job.id, job.model, job.version, *job.clients])
+    except ValidationError:
+        raise ConfigError("the job's id or one of its names is malformed") from None
+    if job.kind not in Job.Kind.values() or not 1 <= job.timeout < float("inf"):
+        raise ConfigError("the job's kind or timeout is malformed")
+    if job.kind == Job.TRAINING and job.version != job.id:
+        raise ConfigError("a model's version is the id of the job that trains it")
+    if not 0 < len(job.clients) <= MAX_CLIENTS or len(set(job.clients)) < len(job.clients):
+        raise ConfigError(f"a job needs 1 to {MAX_CLIENTS} clients, each named once")
+    if not roster.named("label_owner"):
+        raise ConfigError("the federation has no label owner")
+    for name in job.clients:
+        if name not in roster.named("client"):
+            raise ConfigError(f"{name} is not a client; {suggestion(name, roster.named('client'))}")

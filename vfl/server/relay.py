@@ -1,0 +1,84 @@
+"""Carries the frames of one session between its seats."""
+
+import time
+from collections import defaultdict, deque
+from collections.abc import Iterable, Sequence
+
+from vfl.errors import ProtocolError
+from vfl.server.line import Line
+from vfl.server.meter import Meter
+from vfl.transport.link import CHUNK_BYTES
+from vfl.transport.session import MAX_UNREAD_BYTES, OWNER, SERVER, Session
+from vfl.wire.federation_pb2 import Downstream, Frame, Stage
+
+MAX_HELD_FRAMES = MAX_UNREAD_BYTES // CHUNK_BYTES
+_STAGES = frozenset(Stage.values())
+
+
+class Relay:
+    def __init__(self, session: Session, lines: Sequence[Line], meter: Meter) -> None:
+        self.session = session
+        self.lines = dict(enumerate(lines, OWNER))
+        self.seats = {line: seat for seat, line in self.lines.items()}
+        self.meter = meter
+        self.last_activity = time.monotonic()
+        self.waiting: set[int] = set()  # seats that have reported a long wait since they last acted
+        self.finished: set[int] = set()
+        self._held: dict[int, deque[Frame]] = {seat: deque() for seat in session.clients}
+
+    def acted(self, seat: int) -> None:
+        self.last_activity = time.monotonic()
+        self.waiting.discard(seat)
+
+    def tell_all(self, message: Downstream) -> None:
+        for line in self.lines.values():
+            line.send(message)
+
+    def route(self, sender: int, frames: Iterable[Frame]) -> None:
+        session, ready = self.session, []
+        for frame in frames:
+            if session.party_at(frame.source) != sender:
+                raise ProtocolError("it sent a frame in another party's name")
+            if frame.target > session.own_columns or frame.stage not in _STAGES:
+                raise ProtocolError("it sent a frame for an unknown seat or stage")
+            if len(frame.payload) > CHUNK_BYTES + 64:
+                raise ProtocolError("it sent an oversized frame")
+            if sender != SERVER:
+                self.meter.sent_by(session.name_at(sender), frame)
+            if frame.target == SERVER:
+                session.deliver(frame)
+            elif sender in self._held:
+                ready += self._gather(sender, frame)
+            else:
+                ready.append(frame)
+        self._deliver(ready)
+
+    def _gather(self, sender: int, frame: Frame) -> list[Frame]:
+        """Hold a step's frames until all clients' are in, keeping each client's order."""
+        held = self._held[sender]
+        if not held and not frame.gather:
+            return [frame]
+        if len(held) >= MAX_HELD_FRAMES:
+            raise ProtocolError("it ran too far ahead of the other clients")
+        held.append(frame)
+        ready: list[Frame] = []
+        while all(self._held.values()):
+            for queue in self._held.values():
+                ready.append(queue.popleft())
+                while queue and not queue[0].gather:
+                    ready.append(queue.popleft())
+        return ready
+
+    def _deliver(self, frames: list[Frame]) -> None:
+        by_party = defaultdict(list)
+        for frame in frames:
+            by_party[self.session.party_at(frame.target)].append(frame)
+        for seat, addressed in by_party.items():
+            line, envelope, size = self.lines[seat], Downstream(session=self.session.number), 0
+            for frame in addressed:
+                if size >= CHUNK_BYTES:
+                    line.send(envelope)
+                    envelope, size = Downstream(session=self.session.number), 0
+                size += self.meter.received_by(line.name, frame)
+                envelope.frames.append(frame)
+            line.send(envelope)

@@ -1,0 +1,128 @@
+"""The gRPC services. Who is calling comes from the TLS certificate and from nothing else."""
+
+import asyncio
+import logging
+from collections.abc import AsyncIterator
+from contextlib import asynccontextmanager, suppress
+from typing import Any
+
+import grpc
+from cryptography import x509
+
+from vfl.errors import ProtocolError, RefusedError, UnavailableError, VflError
+from vfl.server.line import Line
+from vfl.server.queue import Queue
+from vfl.server.scheduler import TICK_SECONDS, Scheduler
+from vfl.transport.channels import status_of
+from vfl.transport.credentials import Credentials, Peer
+from vfl.transport.remote import ENDED
+from vfl.wire.federation_pb2 import Job, Upstream
+from vfl.wire.federation_pb2_grpc import FederationServicer
+from vfl.wire.jobs_pb2 import JobId, JobStatus, Overview, SurveyRequest
+from vfl.wire.jobs_pb2_grpc import JobsServicer
+
+log = logging.getLogger(__name__)
+
+MAX_LISTED_JOBS = 200
+Context = grpc.aio.ServicerContext[Any, Any]
+
+
+def _certificate(context: Context) -> x509.Certificate:
+    [pem] = context.auth_context()["x509_pem_cert"]
+    return x509.load_pem_x509_certificate(pem)
+
+
+@asynccontextmanager
+async def _caller(context: Context, credentials: Credentials) -> AsyncIterator[Peer]:
+    """Admit a member, and turn errors into the call's status."""
+    try:
+        yield credentials.verify(_certificate(context))
+    except VflError as error:
+        if isinstance(error, RefusedError):
+            log.warning("refused a call: %s", error.cause)
+        await context.abort(status_of(error), error.cause)
+
+
+class Federation(FederationServicer):
+    def __init__(self, credentials: Credentials, scheduler: Scheduler) -> None:
+        self._credentials, self._scheduler = credentials, scheduler
+
+    async def Attend(self, requests: AsyncIterator[Upstream], context: Context) -> None:
+        async with _caller(context, self._credentials) as peer:
+            if peer.role not in ("client", "label_owner"):
+                raise RefusedError(f"{peer.name} is neither a client nor the label owner")
+            line = Line(peer.name, _certificate(context))
+            reader = asyncio.create_task(self._read(line, requests))
+            try:
+                self._scheduler.join(line)
+                while not isinstance(message := await line.outbox.get(), VflError):
+                    await context.write(message)
+                raise message
+            except grpc.aio.BaseError:
+                pass  # the stream broke during a write
+            finally:
+                reader.cancel()
+                self._scheduler.leave(line, UnavailableError("its stream ended"))
+
+    async def _read(self, line: Line, requests: AsyncIterator[Upstream]) -> None:
+        reason: VflError = UnavailableError("its stream ended")
+        try:
+            async for message in requests:
+                self._scheduler.receive(line, message)
+        except Exception as error:
+            reason = ProtocolError(f"its stream cannot be read ({type(error).__name__})")
+        self._scheduler.leave(line, reason)
+
+
+class Jobs(JobsServicer):
+    def __init__(self, credentials: Credentials, scheduler: Scheduler, queue: Queue) -> None:
+        self._credentials, self._scheduler, self._queue = credentials, scheduler, queue
+
+    async def Submit(self, job: Job, context: Context) -> JobStatus:
+        async with _caller(context, self._credentials) as peer:
+            _authorise(peer, job)
+            status = self._queue.add(job, peer.name, self._credentials.roster)
+            self._scheduler.schedule()
+            return status
+
+    async def Watch(self, request: JobId, context: Context) -> None:
+        async with _caller(context, self._credentials):
+            state = JobStatus.QUEUED
+            while state not in ENDED:
+                self._credentials.verify(_certificate(context))
+                changed, status = self._queue.changed, self._queue.find(request.id)
+                state = status.state
+                await context.write(status)
+                if state not in ENDED:
+                    with suppress(TimeoutError):
+                        await asyncio.wait_for(changed.wait(), TICK_SECONDS)
+
+    async def Cancel(self, request: JobId, context: Context) -> JobStatus:
+        async with _caller(context, self._credentials) as peer:
+            _authorise(peer, self._queue.find(request.id).job)
+            return self._scheduler.cancel(request.id, peer.name)
+
+    async def Resume(self, request: JobId, context: Context) -> JobStatus:
+        async with _caller(context, self._credentials) as peer:
+            _authorise(peer, self._queue.find(request.id).job)
+            status = self._queue.reopen(request.id)
+            self._scheduler.schedule()
+            return status
+
+    async def Survey(self, request: SurveyRequest, context: Context) -> Overview:
+        async with _caller(context, self._credentials):
+            roster, lines = self._credentials.roster, self._scheduler.lines
+            parties = [*roster.named("label_owner"), *roster.named("client")]
+            return Overview(
+                connected=[name for name in parties if name in lines],
+                absent=[name for name in parties if name not in lines],
+                jobs=self._queue.newest(min(request.jobs, MAX_LISTED_JOBS)),
+            )
+
+
+def _authorise(peer: Peer, job: Job) -> None:
+    """Training is for those whom the roster names. Scoring is the label owner's alone."""
+    if job.kind == Job.TRAINING and not peer.may_submit:
+        raise RefusedError(f"{peer.name} may not submit, cancel or resume jobs")
+    if job.kind != Job.TRAINING and peer.role != "label_owner":
+        raise RefusedError("only the label owner may score with a model")

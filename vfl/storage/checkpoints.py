@@ -1,0 +1,76 @@
+"""A seat's checkpoints for one job, numbered by how far the job had come.
+
+A job is deterministic given the parties' data and secrets, so going on from any mark that all
+parties hold ends in the same model.
+"""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from vfl.errors import DataError
+from vfl.storage.files import Arrays, read_arrays, write_arrays
+
+FORMAT = 1
+ALIGNED, SELECTED, TRAINED = 1, 2, 2**31
+
+
+def after_epochs(epochs: int) -> int:
+    return SELECTED + epochs
+
+
+def epochs_before(mark: int) -> int:
+    """The epochs that are done at a mark; at TRAINED, more than any job has."""
+    return max(mark - SELECTED, 0)
+
+
+class Checkpoints:
+    def __init__(self, folder: Path, fingerprint: str) -> None:
+        self._folder = folder
+        self._fingerprint = fingerprint
+        self.resumed = 0
+
+    def beside(self, name: str) -> "Checkpoints":
+        """The checkpoints of another seat of the same party."""
+        other = Checkpoints(self._folder.with_name(name), self._fingerprint)
+        other.resume(self.resumed)
+        return other
+
+    def marks(self) -> list[int]:
+        return sorted(int(path.stem) for path in self._folder.glob("[0-9]*.safetensors"))
+
+    def verify(self) -> None:
+        """Fail if the data is not what the job began with."""
+        for mark in self.marks()[:1]:
+            self.load(mark)
+
+    def resume(self, mark: int) -> None:
+        self.resumed = mark
+        for later in (held for held in self.marks() if held > mark):
+            self._path(later).unlink()
+
+    def save(self, mark: int, arrays: Arrays) -> None:
+        write_arrays(self._path(mark), arrays, FORMAT, data=self._fingerprint)
+        # Another party may not have this mark yet, so the one before it stays.
+        for old in [held for held in self.marks() if held > SELECTED][:-2]:
+            self._path(old).unlink()
+
+    def load(self, mark: int) -> Arrays:
+        arrays, notes = read_arrays(self._path(mark), FORMAT)
+        if notes["data"] != self._fingerprint:
+            raise DataError("its data has changed since the job began; restore it or submit anew")
+        return arrays
+
+    def training_state(self) -> Arrays:
+        """What was saved at the mark to go on from, if training had begun."""
+        return self.load(self.resumed) if self.resumed > SELECTED else {}
+
+    def stage(self, mark: int, run: Callable[[], Arrays]) -> Arrays:
+        """A stage's result: from its checkpoint if the job is past it, else by running it."""
+        if self.resumed >= mark:
+            return self.load(mark)
+        arrays = run()
+        self.save(mark, arrays)
+        return arrays
+
+    def _path(self, mark: int) -> Path:
+        return self._folder / f"{mark}.safetensors"

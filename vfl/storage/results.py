@@ -1,0 +1,37 @@
+"""The label owner's files that users read: reports, rows, ids to score and predictions."""
+
+import io
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import polars as pl
+
+from vfl.errors import StorageError
+from vfl.storage.files import read_json, storage_errors, write_file, write_json
+
+REPORT_FORMAT = 1
+FRAME_FORMAT = 1
+REPORT, ROWS, IDS, PREDICTIONS = "report.json", "rows.parquet", "ids.parquet", "predictions.parquet"
+
+
+def write_report(folder: Path, report: Mapping[str, Any]) -> None:
+    write_json(folder / REPORT, report, REPORT_FORMAT)
+
+
+def read_report(folder: Path) -> dict[str, Any]:
+    return read_json(folder / REPORT, REPORT_FORMAT)
+
+
+def write_frame(path: Path, frame: pl.DataFrame) -> None:
+    data = io.BytesIO()
+    frame.write_parquet(data, compression="lz4", metadata={"format": str(FRAME_FORMAT)})
+    write_file(path, data.getvalue())
+
+
+def read_frame(path: Path) -> pl.DataFrame:
+    with storage_errors("read"):
+        data = path.read_bytes()
+    if pl.read_parquet_metadata(io.BytesIO(data)).get("format") != str(FRAME_FORMAT):
+        raise StorageError("a stored file has an unknown format", str(path))
+    return pl.read_parquet(data)

@@ -1,0 +1,156 @@
+"""Weighted SplitNN on the selected rows.
+
+In each step the holders send a batch's activations and get their gradients back. After each epoch
+the label owner says whether these weights are the best so far, and whether to save or stop.
+"""
+
+import time
+from collections import deque
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from vfl.config.job import Job
+from vfl.errors import ProtocolError
+from vfl.learning.networks import weighted_loss
+from vfl.storage.checkpoints import Checkpoints
+from vfl.storage.files import Arrays, prefixed, section
+from vfl.train.bottom import Bottom
+from vfl.train.learner import Learner, mark_of
+from vfl.train.plan import epochs, steps_per_epoch
+from vfl.train.record import GradientRecord
+from vfl.train.stopping import check_loss, is_best, should_stop
+from vfl.train.top import Top
+from vfl.train.wire import Cut
+from vfl.transport.link import Link
+from vfl.transport.session import OWNER, SERVER
+from vfl.wire.session_pb2 import Ack
+from vfl.wire.train_pb2 import Plan, Verdict
+
+NOISE_SAMPLE_ROWS = 1024
+
+
+@dataclass(frozen=True)
+class Examples:
+    """The label owner's side of the rows. These labels are the randomised ones."""
+
+    labels: np.ndarray
+    weights: np.ndarray | None
+    validation_labels: np.ndarray
+
+
+@dataclass(frozen=True)
+class History:
+    steps: int = 0
+    rows_seen: int = 0
+    losses: list[float] = field(default_factory=list)
+    validation_losses: list[float] = field(default_factory=list)
+    record: Arrays = field(default_factory=dict)
+
+
+def at_holder(
+    link: Link,
+    job: Job,
+    bottom: Bottom,
+    selected: np.ndarray,
+    validation: np.ndarray,
+    saved: Checkpoints,
+) -> None:
+    plan = link.recv(OWNER, Plan)
+    if plan.rows != len(selected) or not 0 < plan.rows_per_epoch <= plan.rows:
+        raise ProtocolError("the training plan does not fit the selection")
+    cut, top = Cut(link, job.codec), SERVER if job.model.top == "server" else OWNER
+    learner = Learner(bottom.module, plan.bottom_rate, plan.steps, saved.training_state())
+    inputs = bottom.features.take(selected)
+    fixed_noise = bottom.noise.fixed(selected, bottom.cut) if bottom.noise_level else None
+    unanswered: deque[tuple[Tensor, Tensor]] = deque()
+
+    def learn_from_oldest() -> None:
+        batch, activations = unanswered.popleft()
+        if job.train.staleness:  # the weights have moved on since, and with them the graph
+            activations = bottom.module(batch)
+        activations.backward(torch.from_numpy(cut.recv_gradients(top, len(batch), bottom.cut)))
+        learner.optimiser.step()
+
+    for epoch in epochs(plan):
+        noise = None
+        if fixed_noise is not None:
+            bottom.scale_noise(inputs[:NOISE_SAMPLE_ROWS])
+            noise = fixed_noise + bottom.noise.fresh(epoch.number, fixed_noise.shape)
+        for rows in epoch.batches:
+            batch = torch.from_numpy(inputs.take(rows, axis=0))
+            with torch.set_grad_enabled(not job.train.staleness):
+                activations = bottom.module(batch)
+            values = activations.detach().numpy()
+            cut.send_activations(
+                top, values if noise is None else values + bottom.noise_scale * noise[rows]
+            )
+            unanswered.append((batch, activations))
+            if len(unanswered) > job.train.staleness:
+                learn_from_oldest()
+        while unanswered:
+            learn_from_oldest()
+        if epoch.validate:
+            cut.send_activations(top, bottom.activations(validation))
+        if learner.await_verdict(link, epoch, saved).stop:
+            break
+
+
+def at_owner(
+    link: Link,
+    job: Job,
+    plan: Plan,
+    top: Top,
+    examples: Examples,
+    saved: Checkpoints,
+    checkpoint_seconds: float,
+) -> History:
+    link.broadcast(plan)
+    state = saved.training_state()
+    losses = [float(loss) for loss in state.get("losses", ())]
+    validation_losses = [float(loss) for loss in state.get("validation_losses", ())]
+    record = GradientRecord(plan.rows, section("record", state))
+    seen = state.get("seen", np.zeros(plan.rows, bool))
+    labels, weights = examples.labels, examples.weights
+    last_saved = time.monotonic()
+
+    def backward(rows: np.ndarray, step_losses: list[float], outputs: Tensor) -> None:
+        row_weights = None if weights is None else torch.from_numpy(weights[rows])
+        loss = weighted_loss(outputs, torch.from_numpy(labels[rows]), row_weights)
+        step_losses.append(loss.item())
+        check_loss(step_losses[-1] / len(rows))  # one wild row is not divergence
+        loss.backward()
+
+    for epoch in epochs(plan):
+        step_losses: list[float] = []
+        for step, rows in enumerate(epoch.batches, epoch.number * steps_per_epoch(plan)):
+            sent = top.step(len(rows), partial(backward, rows, step_losses))
+            record.add(rows, {link.session.name_at(seat): g for seat, g in sent().items()})
+            seen[rows] = True
+            link.progress(step / plan.steps)
+        losses.append(float(np.mean(step_losses)))
+        check_loss(losses[-1])
+        if epoch.validate:
+            outputs = torch.from_numpy(top.outputs(plan.validation_rows))
+            loss = weighted_loss(outputs, torch.from_numpy(examples.validation_labels), None)
+            validation_losses.append(loss.item())
+
+        stop = epoch.last or should_stop(job.stop, losses, validation_losses)
+        due = time.monotonic() - last_saved >= checkpoint_seconds
+        best = epoch.validate and is_best(validation_losses)
+        verdict = Verdict(best=best, checkpoint=stop or due, stop=stop)
+        link.broadcast(verdict)
+        top.follow(verdict)
+        if verdict.checkpoint:
+            link.gather(Ack)  # saved last, a mark here is one that every party holds
+            curves = {"losses": np.array(losses), "validation_losses": np.array(validation_losses)}
+            state = {**prefixed("top", top.state()), **prefixed("record", record.sums), **curves}
+            saved.save(mark_of(epoch, verdict), {**state, "seen": seen})
+            last_saved = time.monotonic()
+        if stop:
+            break
+    steps = min(len(losses) * steps_per_epoch(plan), plan.steps)
+    return History(steps, int(seen.sum()), losses, validation_losses, record.sums)

@@ -1,0 +1,48 @@
+"""Activations and gradients in a job's codec."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from vfl.errors import ProtocolError
+from vfl.maths.codecs import Codec, decode, encode
+from vfl.transport.link import Link
+from vfl.wire.train_pb2 import Activations, Gradients
+
+
+@dataclass(frozen=True)
+class Cut:
+    """The place where the network is split, as seen from either side."""
+
+    link: Link
+    codec: Codec
+
+    def send_activations(self, seat: int, values: np.ndarray) -> None:
+        self.link.send(seat, Activations(values=encode(values, self.codec)), gather=True)
+
+    def as_received(self, values: np.ndarray) -> np.ndarray:
+        return self.decoded(encode(values, self.codec), len(values), values.shape[1])
+
+    def gather_activations(self, rows: int, widths: Sequence[int]) -> np.ndarray:
+        """All holders' activations side by side: [rows, sum of widths]."""
+        messages = zip(self.link.gather(Activations), widths, strict=True)
+        return np.hstack([self.decoded(message.values, rows, width) for message, width in messages])
+
+    def send_gradients(self, values: np.ndarray, widths: Sequence[int]) -> dict[int, bytes]:
+        parts = np.split(values, np.cumsum(widths)[:-1], axis=1)
+        data = {
+            seat: encode(part, self.codec)
+            for seat, part in zip(self.link.holders, parts, strict=True)
+        }
+        self.link.send_each({seat: Gradients(values=part) for seat, part in data.items()})
+        return data
+
+    def recv_gradients(self, seat: int, rows: int, width: int) -> np.ndarray:
+        return self.decoded(self.link.recv(seat, Gradients).values, rows, width)
+
+    def decoded(self, data: bytes, rows: int, width: int) -> np.ndarray:
+        try:
+            return decode(data, rows, width, self.codec)
+        except ValueError:
+            raise ProtocolError("activations or gradients have the wrong length") from None

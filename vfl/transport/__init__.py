@@ -1,0 +1,1 @@
+"""Mutual TLS, sealed payloads and the link that protocols speak over."""

@@ -1,0 +1,110 @@
+"""A federation's certificate authority. A certificate states its holder's name and role."""
+
+import ipaddress
+from collections.abc import Sequence
+from dataclasses import dataclass
+from datetime import UTC, datetime, timedelta
+from pathlib import Path
+from typing import Self
+
+from cryptography import x509
+from cryptography.hazmat.primitives import hashes, serialization
+from cryptography.hazmat.primitives.asymmetric import ec
+from cryptography.x509.oid import ExtendedKeyUsageOID, NameOID
+
+from vfl.config.roster import Role, Roster
+from vfl.storage.files import write_file, write_yaml
+
+CLOCK_SKEW = timedelta(hours=1)
+
+
+def new_key() -> ec.EllipticCurvePrivateKey:
+    return ec.generate_private_key(ec.SECP256R1())  # gRPC rejects Ed25519 certificates
+
+
+def key_pem(key: ec.EllipticCurvePrivateKey) -> bytes:
+    return key.private_bytes(
+        serialization.Encoding.PEM, serialization.PrivateFormat.PKCS8, serialization.NoEncryption()
+    )
+
+
+def certificate_pem(certificate: x509.Certificate) -> bytes:
+    return certificate.public_bytes(serialization.Encoding.PEM)
+
+
+def _subject(name: str, role: str) -> x509.Name:
+    return x509.Name(
+        [
+            x509.NameAttribute(NameOID.ORGANIZATIONAL_UNIT_NAME, role),
+            x509.NameAttribute(NameOID.COMMON_NAME, name),
+        ]
+    )
+
+
+def _host(host: str) -> x509.GeneralName:
+    try:
+        return x509.IPAddress(ipaddress.ip_address(host))
+    except ValueError:
+        return x509.DNSName(host)
+
+
+def _draft(
+    subject: x509.Name, issuer: x509.Name, key: ec.EllipticCurvePublicKey, lifetime: timedelta
+) -> x509.CertificateBuilder:
+    now = datetime.now(UTC)
+    return (
+        x509.CertificateBuilder()
+        .subject_name(subject)
+        .issuer_name(issuer)
+        .public_key(key)
+        .serial_number(x509.random_serial_number())
+        .not_valid_before(now - CLOCK_SKEW)
+        .not_valid_after(now + lifetime)
+        .add_extension(x509.BasicConstraints(subject == issuer, None), critical=True)
+    )
+
+
+@dataclass(frozen=True)
+class Authority:
+    key: ec.EllipticCurvePrivateKey
+    certificate: x509.Certificate
+
+    @classmethod
+    def create(cls, name: str, lifetime: timedelta) -> Self:
+        key, subject = new_key(), _subject(name, "authority")
+        draft = _draft(subject, subject, key.public_key(), lifetime)
+        return cls(key, draft.sign(key, hashes.SHA256()))
+
+    def issue(
+        self,
+        name: str,
+        role: Role,
+        key: ec.EllipticCurvePublicKey,
+        lifetime: timedelta,
+        hosts: Sequence[str] = (),
+    ) -> x509.Certificate:
+        """Certify a member. Only a certificate with `hosts` can answer calls, at those hosts."""
+        draft = _draft(_subject(name, role), self.certificate.subject, key, lifetime)
+        uses = [ExtendedKeyUsageOID.CLIENT_AUTH]
+        if hosts:
+            uses.append(ExtendedKeyUsageOID.SERVER_AUTH)
+            names = x509.SubjectAlternativeName([_host(host) for host in hosts])
+            draft = draft.add_extension(names, critical=False)
+        draft = draft.add_extension(x509.ExtendedKeyUsage(uses), critical=False)
+        return draft.sign(self.key, hashes.SHA256())
+
+    def write_kit(
+        self,
+        folder: Path,
+        name: str,
+        roster: Roster,
+        lifetime: timedelta,
+        hosts: Sequence[str] = (),
+    ) -> None:
+        """Give a member a new key, its certificate, and its copies of the authority and roster."""
+        key = new_key()
+        certificate = self.issue(name, roster.members[name].role, key.public_key(), lifetime, hosts)
+        write_file(folder / "key.pem", key_pem(key))
+        write_file(folder / "certificate.pem", certificate_pem(certificate))
+        write_file(folder / "authority.pem", certificate_pem(self.certificate))
+        write_yaml(folder / "roster.yaml", roster.model_dump(mode="json"))

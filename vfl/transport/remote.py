@@ -1,0 +1,89 @@
+"""Submit and follow jobs on a server."""
+
+import secrets
+import time
+from collections.abc import Callable
+from datetime import UTC, datetime
+from typing import Any, Self
+
+import grpc
+
+from vfl.config.job import Common, Job
+from vfl.errors import UnavailableError, error_for
+from vfl.transport.channels import dial, error_of
+from vfl.transport.credentials import Credentials
+from vfl.wire import federation_pb2 as wire
+from vfl.wire.jobs_pb2 import JobId, JobStatus, Overview, SurveyRequest
+from vfl.wire.jobs_pb2_grpc import JobsStub
+
+CALL_SECONDS = 15
+ENDED = (JobStatus.SUCCEEDED, JobStatus.FAILED, JobStatus.CANCELLED)
+
+
+def job_message(settings: Common, kind: wire.Job.Kind, model: str, version: str = "") -> wire.Job:
+    """A new job. Its id sorts by time, and is the version of the model that it trains."""
+    job_id = f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
+    return wire.Job(
+        id=job_id,
+        kind=kind,
+        model=model,
+        version=version or job_id,
+        clients=settings.clients,
+        timeout=settings.timeout,
+        settings=settings.model_dump_json(exclude_unset=True),
+    )
+
+
+def training_message(job: Job) -> wire.Job:
+    return job_message(job, wire.Job.TRAINING, job.name)
+
+
+class Remote:
+    def __init__(self, address: str, credentials: Credentials) -> None:
+        self._channel = dial(address, credentials)
+        self._stub = JobsStub(self._channel)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._channel.close()
+
+    def submit(self, job: wire.Job) -> JobStatus:
+        return self._call(self._stub.Submit, job)
+
+    def cancel(self, job_id: str) -> JobStatus:
+        return self._call(self._stub.Cancel, JobId(id=job_id))
+
+    def resume(self, job_id: str) -> JobStatus:
+        return self._call(self._stub.Resume, JobId(id=job_id))
+
+    def survey(self, jobs: int = 0) -> Overview:
+        return self._call(self._stub.Survey, SurveyRequest(jobs=jobs))
+
+    def follow(self, job_id: str, show: Callable[[JobStatus], None], patience: float) -> JobStatus:
+        """Wait for a job to succeed, and for up to `patience` seconds for a lost server."""
+        deadline = time.monotonic() + patience
+        while True:
+            try:
+                for status in self._stub.Watch(JobId(id=job_id)):
+                    show(status)
+                    if status.state == JobStatus.SUCCEEDED:
+                        return status
+                    if status.state in ENDED:
+                        raise error_for(status.outcome.code, status.outcome.cause)
+                    deadline = time.monotonic() + patience
+            except grpc.RpcError as failure:
+                error = error_of(failure)
+                if not isinstance(error, UnavailableError) or time.monotonic() >= deadline:
+                    raise error from None
+                lost = wire.Outcome(code=error.code, cause=error.cause)
+                show(JobStatus(job=wire.Job(id=job_id), state=JobStatus.WAITING, outcome=lost))
+                time.sleep(1)
+
+    @staticmethod
+    def _call(method: Callable[..., Any], request: object) -> Any:
+        try:
+            return method(request, timeout=CALL_SECONDS)
+        except grpc.RpcError as failure:
+            raise error_of(failure) from None

@@ -1,0 +1,83 @@
+"""One attempt at a job as one process sees it: its seats, inboxes, keys and end."""
+
+import time
+from collections.abc import Callable
+from contextlib import suppress
+from queue import Empty, SimpleQueue
+
+from vfl.errors import ProtocolError, UnavailableError
+from vfl.transport.sealing import Seal
+from vfl.wire.federation_pb2 import Frame, Start, Upstream
+
+SERVER, OWNER, FIRST_CLIENT = 0, 1, 2
+MAX_MESSAGE_BYTES = 1 << 30
+MAX_UNREAD_BYTES = 2 * MAX_MESSAGE_BYTES
+# The server ends a stalled job first, because it can tell which party is the slow one.
+BACKSTOP_SECONDS = 10
+
+
+class _Inbox:
+    def __init__(self) -> None:
+        self.frames: SimpleQueue[tuple[bytes, bool] | None] = SimpleQueue()
+        self.arrived = self.read = 0  # each has one writer, so they need no lock
+
+
+class Session:
+    def __init__(self, number: int, start: Start, post: Callable[[Upstream], None]) -> None:
+        self.number = number
+        self.start = start
+        self.post = post
+        self.clients = list(range(FIRST_CLIENT, len(start.parties)))
+        self.own_columns = len(start.parties)
+        self.holders = self.clients
+        self.seals: dict[tuple[int, int], Seal] = {}
+        self.error: BaseException | None = None
+        self._last_activity = time.monotonic()
+        self._inboxes: dict[tuple[int, int], _Inbox] = {}
+
+    def party_at(self, seat: int) -> int:
+        """The first seat of the party at `seat`: the label owner also has the last one."""
+        return OWNER if seat == self.own_columns else seat
+
+    def name_at(self, seat: int) -> str:
+        return self.start.parties[self.party_at(seat)]
+
+    def touch(self) -> None:
+        """Note that some party is at work, so that waiting is not yet hopeless."""
+        self._last_activity = time.monotonic()
+
+    def abort(self, error: BaseException) -> None:
+        """Make every send and receive, now and later, raise `error`."""
+        self.error = self.error or error
+        for inbox in list(self._inboxes.values()):
+            inbox.frames.put(None)
+
+    def deliver(self, frame: Frame) -> None:
+        inbox, payload = self._inbox(frame.source, frame.target), frame.payload
+        inbox.arrived += len(payload) + 256  # an empty frame takes memory too
+        if inbox.arrived - inbox.read > MAX_UNREAD_BYTES:
+            self.abort(ProtocolError(f"{self.name_at(frame.source)} sent more than it may"))
+        elif self.error is None:
+            inbox.frames.put((payload, frame.more))
+
+    def next_chunk(self, source: int, target: int) -> tuple[bytes, bool]:
+        """The next payload from `source`, and whether its message goes on."""
+        inbox, timeout = self._inbox(source, target), self.start.job.timeout
+        while self.error is None:
+            with suppress(Empty):
+                if chunk := inbox.frames.get(timeout=min(1, timeout / 4)):
+                    inbox.read += len(chunk[0]) + 256
+                    self.touch()
+                    return chunk
+            quiet = time.monotonic() - self._last_activity
+            if quiet > timeout + BACKSTOP_SECONDS:
+                raise UnavailableError(
+                    f"heard nothing from {self.name_at(source)} in {quiet:.0f} s"
+                )
+            if quiet > timeout / 2:
+                self.post(Upstream(session=self.number, waiting=True))
+        raise self.error
+
+    def _inbox(self, source: int, target: int) -> _Inbox:
+        key = source, target
+        return self._inboxes.get(key) or self._inboxes.setdefault(key, _Inbox())

@@ -1,0 +1,35 @@
+from vfl.wire import session_pb2 as _session_pb2
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class MatchKey(_message.Message):
+    __slots__ = ("key",)
+    KEY_FIELD_NUMBER: _ClassVar[int]
+    key: bytes
+    def __init__(self, key: _Optional[bytes] = ...) -> None: ...
+
+class Tokens(_message.Message):
+    __slots__ = ("tokens",)
+    TOKENS_FIELD_NUMBER: _ClassVar[int]
+    tokens: bytes
+    def __init__(self, tokens: _Optional[bytes] = ...) -> None: ...
+
+class Spelling(_message.Message):
+    __slots__ = ("shape",)
+    SHAPE_FIELD_NUMBER: _ClassVar[int]
+    shape: int
+    def __init__(self, shape: _Optional[int] = ...) -> None: ...
+
+class SplitRows(_message.Message):
+    __slots__ = ("train", "validation", "test")
+    TRAIN_FIELD_NUMBER: _ClassVar[int]
+    VALIDATION_FIELD_NUMBER: _ClassVar[int]
+    TEST_FIELD_NUMBER: _ClassVar[int]
+    train: _session_pb2.Rows
+    validation: _session_pb2.Rows
+    test: _session_pb2.Rows
+    def __init__(self, train: _Optional[_Union[_session_pb2.Rows, _Mapping]] = ..., validation: _Optional[_Union[_session_pb2.Rows, _Mapping]] = ..., test: _Optional[_Union[_session_pb2.Rows, _Mapping]] = ...) -> None: ...

@@ -50,21 +50,36 @@ class Column:
         self._file = conventions.file
         self._name = self._file.header.names[position]
         self._declared = declared
-        self._pieces: list[pl.Series] = []
+        self._cells = pl.Series(self._name)
 
     def add(self, cells: pl.Series) -> None:
-        self._pieces.append(cells)
+        if self._cells.is_empty():
+            self._cells = cells.rechunk()
+        elif cells.dtype == self._cells.dtype:
+            self._cells.extend(cells)  # grows in place, so no second copy is needed at the end
+        else:
+            frames = [self._cells.to_frame(), cells.to_frame()]
+            self._cells = pl.concat(frames, how="vertical_relaxed").to_series().rechunk()
 
     def raw(self) -> pl.Series:
-        return pl.concat(self._pieces, rechunk=True)
+        return self._cells.rechunk()
 
     def text(self) -> pl.Series:
         """Class labels or groups in their own spelling."""
         text = as_text(self._scalars(self.raw()))
-        if self._declared == "category" or self._file.has_nulls:
-            return text
+        if self._declared != "category" and not self._file.has_nulls:
+            text = self._without_missing(text)
+        distinct = text.drop_nulls().unique(maintain_order=True)
+        folded = distinct.str.normalize("NFKC").str.to_lowercase().str.strip_chars_end(".")
+        if len(variants := distinct.filter(~folded.is_first_distinct())):
+            where = self.where((text == variants[0]).arg_true()[0])
+            log.warning("%s: %r is kept apart from another spelling of it", where, variants[0])
+        return text
+
+    def _without_missing(self, text: pl.Series) -> pl.Series:
+        """Among numbers or booleans "None" is a gap. Among names it is one, and NA may be."""
         values = without(text, PLACEHOLDERS)
-        if self._infer(values) in ("number", "boolean") and values.count():
+        if values.count() and self._infer(values) in ("number", "boolean") and _varies(values):
             return values
         names = without(text, NULL_WORDS)
         dropped = names.is_null() & text.is_not_null()
@@ -118,7 +133,7 @@ class Column:
         if not is_text(cells):
             return "number"
         sample = spread_sample(cells, 500).cast(pl.String)
-        if 2 * sample.cast(pl.Float64, strict=False).count() > len(sample):
+        if 2 * sample.cast(pl.Float64, strict=False).is_finite().sum() > len(sample):
             return "number"
         values = _values(sample).drop_nulls()
         if 2 * len(values) <= len(sample):  # mostly placeholders, so look at every cell
@@ -154,29 +169,25 @@ class Feature(Column):
     ) -> None:
         super().__init__(conventions, position, declared)
         self._type = trained or declared
-        self._rows = 0
         self._repetitive = False
 
     def add(self, cells: pl.Series) -> None:
         """Keep the cells in little memory: numbers parsed, and repeated text as codes."""
         self._scalars(cells)
-        if not self._pieces:
+        if self._cells.is_empty():
             if self._type is None and self._infer(cells) == "number" and _has_values(cells):
                 self._type = "number"
             elif self._type != "number" and is_text(cells):
                 self._repetitive = cells.head(10_000).n_unique() < 5000 < len(cells)
         if self._type == "number":
-            cells = narrow(self._numbers(cells, self._rows))
+            cells = narrow(self._numbers(cells, len(self._cells)))
         elif self._repetitive:
             cells = cells.cast(pl.Categorical)
-        self._pieces.append(cells)
-        self._rows += len(cells)
+        super().add(cells)
 
     def finish(self) -> pl.Series:
-        """The column as numbers, Categorical, Datetime or Boolean. Its pieces are released."""
-        frames = [piece.to_frame() for piece in self._pieces]
-        self._pieces = []
-        cells = pl.concat(frames, how="vertical_relaxed").to_series().rechunk()
+        """The column as numbers, Categorical, Datetime or Boolean. Its cells are released."""
+        cells, self._cells = self.raw(), self._cells.clear()
         if self._type == "number":
             return cells
         match self._type or self._infer(cells):
@@ -198,7 +209,7 @@ class Feature(Column):
         spelled = distinct.cast(pl.String)
         if not names.equals(spelled):
             cells = cells.cast(pl.String).replace_strict(spelled, names, default=None)
-        return cells.cast(pl.String if not is_text(cells) else pl.Categorical).cast(pl.Categorical)
+        return (cells if is_text(cells) else cells.cast(pl.String)).cast(pl.Categorical)
 
     def _booleans(self, cells: pl.Series) -> pl.Series:
         if cells.dtype == pl.Boolean:
@@ -222,6 +233,10 @@ class Feature(Column):
 
 def _values(cells: pl.Series) -> pl.Series:
     return without(as_text(cells), PLACEHOLDERS)
+
+
+def _varies(values: pl.Series) -> bool:
+    return bool((values != values.drop_nulls()[0]).any())
 
 
 def _has_values(cells: pl.Series) -> bool:

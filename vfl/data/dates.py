@@ -20,11 +20,15 @@ _LOOKS_LIKE_DATE = (
 )
 
 
+def _nulls(count: int) -> pl.Series:
+    return pl.Series(dtype=DATETIME).extend_constant(None, count)
+
+
 def _read_exactly(text: pl.Series, pattern: str) -> pl.Series:
     try:
         moments = text.str.to_datetime(pattern, time_unit="us", strict=False)
     except pl.exceptions.ComputeError:  # a given format that has a time takes no second one
-        return pl.Series(dtype=DATETIME).extend_constant(None, len(text))
+        return _nulls(len(text))
     moments = moments.dt.replace_time_zone(None)
     # %Y also reads the 24 of 1/2/24, as the year 24.
     misread = (moments.dt.year() < 100) & ~text.str.contains(r"\d{4}")
@@ -33,14 +37,14 @@ def _read_exactly(text: pl.Series, pattern: str) -> pl.Series:
 
 def _read(text: pl.Series, day: str) -> pl.Series:
     """Read dates written as `day`, each with or without a time. Offsets are converted to UTC."""
-    probe = spread_sample(text, 20)
-    times = sorted(_TIMES, key=lambda time: _read_exactly(probe, day + time).null_count())
-    moments = _read_exactly(text, day + times[0])
-    for time in times[1:]:
-        rows = (moments.is_null() & text.is_not_null()).arg_true()
-        if rows.is_empty():
+    moments = _nulls(len(text))
+    while len(rows := (moments.is_null() & text.is_not_null()).arg_true()):
+        unread = text.gather(rows)
+        probe = spread_sample(unread, 20)
+        time = next((time for time in _TIMES if _read_exactly(probe, day + time).count()), None)
+        if time is None:
             break
-        moments = moments.scatter(rows, _read_exactly(text.gather(rows), day + time))
+        moments = moments.scatter(rows, _read_exactly(unread, day + time))
     return moments
 
 

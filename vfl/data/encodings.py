@@ -45,7 +45,8 @@ class Number(_Encoding):
     @classmethod
     def fit(cls, cells: pl.Series) -> Self:
         values = _floats(cells)
-        finite = np.sort(values[np.abs(values) < _HUGE]).astype(np.float64, copy=False)
+        finite = values[np.abs(values) < _HUGE].astype(np.float64)
+        finite.sort()
         mean, scale, bound = _location_and_scale(_without_outliers(finite))
         missing = float(np.isnan(values).mean())
         edges = quantile_edges(finite)
@@ -77,12 +78,14 @@ class Number(_Encoding):
             np.subtract(missing, self.missing_share, out=out[-1])
 
     def drift(self, cells: pl.Series) -> str | None:
-        counts = _bin_counts(_floats(cells), self.edges)
+        values = _floats(cells)
+        counts = _bin_counts(values, self.edges)
         if not self.histogram.differs_from(counts):
             return None
         if change := self.histogram.change_in_bin(-1, counts):
             return f"is missing in {change}"
-        now = cells.cast(pl.Float64).fill_nan(None).mean()
+        finite = values[np.abs(values) < _HUGE]
+        now = finite.sum(dtype=np.float64) / max(1, len(finite))
         return f"has other values than in training (mean {now:.4g}, was {self.mean:.4g})"
 
 
@@ -269,18 +272,22 @@ def _without_outliers(ordered: np.ndarray) -> np.ndarray:
     """Drop values that stand far apart from the rest, as 999999 does among ages.
 
     A heavy tail stays whole: it thins out gradually, with no twentyfold gap in the distances from
-    the median, and ends within fifty times the distance that holds 99% of it.
+    the median, and ends within fifty times the distance that holds 99% of it. So does a large
+    group of varied values beyond a gap, which is a second population and not a code for "unknown".
     """
-    if not len(ordered):
+    if not len(ordered) or ordered[0] == ordered[-1]:
         return ordered
-    distances = np.abs(ordered - ordered[len(ordered) // 2])
-    apart = np.sort(distances[distances > 0])
-    if not len(apart):
-        return ordered
+    median = ordered[len(ordered) // 2]
+    sides = [median - ordered[ordered < median][::-1], ordered[ordered > median] - median]
+    apart = np.sort(np.concatenate(sides), kind="stable")  # merges the two sorted runs
+    reach = 50 * apart[math.ceil(0.99 * len(apart)) - 1]
     tail = apart[math.ceil(0.8 * len(apart)) - 1 :]
-    gaps = np.flatnonzero(tail[1:] > 20 * tail[:-1])
-    reach = min(tail[gaps[0] if len(gaps) else -1], 50 * apart[math.ceil(0.99 * len(apart)) - 1])
-    return ordered[distances <= reach]
+    for gap in np.flatnonzero(tail[1:] > 20 * tail[:-1]):
+        beyond = tail[gap + 1 :]
+        if len(beyond) <= 0.02 * len(apart) or len(np.unique(beyond)) <= 3:
+            reach = min(reach, tail[gap])
+            break
+    return ordered if reach >= apart[-1] else ordered[np.abs(ordered - median) <= reach]
 
 
 def _location_and_scale(ordered: np.ndarray) -> tuple[float, float, float]:

@@ -10,6 +10,7 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from itertools import islice
+from pathlib import Path
 from typing import TextIO
 
 import fastexcel
@@ -65,11 +66,10 @@ class ParquetFile(TableFile):
 
     def __init__(self, source: Source) -> None:
         super().__init__(source)
-        # Spark leaves _SUCCESS and .crc files beside the parts.
-        hidden = (".", "_") if self.path.is_dir() else None
-        self._scan = pl.scan_parquet(self.path, glob=False, hidden_file_prefix=hidden)
-        self._schema = self._scan.collect_schema()
-        self.header = Header(self.path, self._schema.names())
+        parts = _parts(self.path) if self.path.is_dir() else [self.path]
+        nested = any(self.path not in (part, part.parent) for part in parts)
+        self._scan = pl.scan_parquet(parts, glob=False, hive_partitioning=nested)
+        self.header = Header(self.path, self._scan.collect_schema().names())
         self._rows = self._scan.select(pl.len()).collect().item()
         check_limit(self._rows, MAX_ROWS, "rows", str(self.path))
 
@@ -93,7 +93,8 @@ class Grid(TableFile):
         if not any(map(filled, head)):
             raise DataError("the data file is empty", str(self.path))
         self._header_row = find_header(head[:SEARCHED_ROWS], keys)
-        self.header = Header(self.path, head[self._header_row])
+        self.header_cells = head[self._header_row]
+        self.header = Header(self.path, self.header_cells)
         self._head = head[self._header_row + 1 :]
         self._gaps: list[int] = []  # for each empty row, the number of data rows above it
 
@@ -108,7 +109,7 @@ class Grid(TableFile):
             if len(empty):
                 self._gaps += [done + row - i for i, row in enumerate(empty)]
                 batch = batch.filter(
-                    ~pl.int_range(pl.len(), dtype=empty.dtype).is_in(empty.implode())
+                    pl.repeat(True, batch.height, eager=True).scatter(empty, False)
                 )
             self._check_unnamed(batch, done)
             done += batch.height
@@ -161,14 +162,17 @@ class TextFile(Grid):
                 glob=False,
             )
             try:
+                if self.path.stat().st_size > MAX_ROWS:  # counting is far quicker than parsing
+                    rows = scan.select(pl.len()).collect().item()
+                    check_limit(rows, MAX_ROWS, "rows", str(self.path))
                 for batch in scan.collect_batches(chunk_size=size):
                     yield batch
                     done += batch.height
                 return
             except pl.exceptions.PolarsError:
                 pass
-        rows = islice(self._rows(), done, None)
-        while block := list(islice(rows, size)):
+        rest = islice(self._rows(), done, None)
+        while block := list(islice(rest, size // 4 + 1)):  # Python's strings are larger
             columns = dict(zip(names, zip(*block, strict=True), strict=True))
             frame = pl.DataFrame(columns, schema=dict.fromkeys(names, pl.String))
             yield frame.select(pl.all().replace("", None))
@@ -256,6 +260,20 @@ def open_table(source: Source, keys: Sequence[str]) -> Iterator[TableFile]:
     except _UNREADABLE as error:
         reason = str(error).partition("\n")[0]
         raise DataError("the data file cannot be read", f"{path}: {reason}") from error
+
+
+def _parts(folder: Path) -> list[Path]:
+    """The Parquet files under a folder, without Spark's _SUCCESS, _temporary and .crc files."""
+    parts = [
+        path
+        for path in sorted(folder.rglob("*"))
+        if path.is_file()
+        and (not path.suffix or file_format(path) == "parquet")
+        and not any(name[0] in "._" for name in path.relative_to(folder).parts)
+    ]
+    if not parts:
+        raise DataError("the data folder holds no Parquet files", str(folder))
+    return parts
 
 
 # `csv` lets a quote that is never closed swallow the rest of the file. This last line shows it.

@@ -29,7 +29,8 @@ def filled(row: Sequence[str]) -> int:
 
 
 def holds(row: Sequence[str], names: Sequence[str]) -> bool:
-    return set(map(_fold, names)) <= set(map(_fold, row))
+    line = _fold(" ".join(row))  # rules out most rows without folding each of their cells
+    return all(name in line and name in map(_fold, row) for name in map(_fold, names))
 
 
 def find_header(rows: Sequence[Sequence[str]], keys: Sequence[str]) -> int:
@@ -37,7 +38,8 @@ def find_header(rows: Sequence[Sequence[str]], keys: Sequence[str]) -> int:
     widths = [filled(row) for row in rows]
     widest = max(widths)
     named = [i for i, row in enumerate(rows) if holds(row, keys)]
-    return next(i for i in [*named, widths.index(widest)] if 2 * widths[i] > widest or not widest)
+    wide = [i for i in named if 2 * widths[i] > widest]
+    return (wide or named or [widths.index(widest)])[0]
 
 
 class Header:

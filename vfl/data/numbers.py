@@ -37,15 +37,12 @@ def find_decimal(cells: list[str], separator: str | None) -> str | None:
     """The decimal mark that a sample of a file's cells shows, or None if it is open."""
     text = as_text(pl.Series(cells, dtype=pl.String))
     text = text.filter(text.str.contains(r"\d[.,]|[.,]\d"))
-    has_commas = text.str.contains(",", literal=True).any()
-    if separator != ";" and not has_commas:
+    if separator != ";" and not count_numbers(text.filter(text.str.contains(",", literal=True))):
         return "."
     point, comma = _read(text, "."), _read(text, ",")
     if point.count() != comma.count():
         return "." if point.count() > comma.count() else ","
-    if separator == "," or (separator != ";" and not (point != comma).any()):
-        return "."
-    return None
+    return "." if separator == "," else None
 
 
 def parse_numbers(cells: pl.Series, decimal: str | None) -> pl.Series:
@@ -56,6 +53,8 @@ def parse_numbers(cells: pl.Series, decimal: str | None) -> pl.Series:
     if decimal == ",":
         plain = plain.str.replace(",", ".", literal=True)
     values = plain.cast(pl.Float64, strict=False)
+    if values.null_count() > cells.null_count():
+        values = plain.str.strip_chars(" ").cast(pl.Float64, strict=False)
     if values.null_count() == cells.null_count():
         return values
 

@@ -24,7 +24,7 @@ Cut = Literal["ranges", "random", "dirichlet"]
 LABEL_OWNER = "label_owner"
 _CUTS = ("ranges", "random", "dirichlet")
 _TASKS = ("classification", "regression", "clustering")
-_MAX_NUMBERED_CLASSES = 30
+_FEW_CLASSES = 12
 
 
 def partition(
@@ -53,13 +53,7 @@ def partition(
     with open_table(source, [label]) as file:
         header = file.header
         label = header.names[header.find(label, "the label column")]
-        if id is None and header.matches("id"):
-            id = "id"
-        key = [] if id is None else [header.names[header.find(id, "the id column")]]
-        if key == [label]:
-            raise ConfigError("the label cannot be the id")
-        if id == "id" and any(header.matches(name) == header.matches(id) for name in drop):
-            key = []
+        key = _key(header, id, label, drop)
         data = read_table(file, key, {label: "text"})
         task = task or _infer_task(data.reserved[label])
         if task == "regression":
@@ -76,7 +70,7 @@ def partition(
         "label_owner": {"data": f"{LABEL_OWNER}.parquet", "id": id_name, "label": label},
         "clients": {name: {"data": f"{name}.parquet", "id": id_name} for name in shares},
     }
-    comment = f"One table, cut by column between {len(shares)} clients and a label owner."
+    comment = "One table, cut by column between the parties below."
     return write_experiment(out, tables, {"task": task, "local": local}, comment)
 
 
@@ -100,18 +94,29 @@ def _check_settings(
             raise ConfigError(f"{party} is given no columns")
 
 
+def _key(header: Header, id: str | None, label: str, drop: Sequence[str]) -> list[str]:
+    """The given id column, or else one that is called id and has no other use, or else none."""
+    if id is None:
+        unused = {i for name in [label, *drop] for i in header.matches(name)}
+        return [header.names[i] for i in header.matches("id")[:1] if i not in unused]
+    name = header.names[header.find(id, "the id column")]
+    if name == label:
+        raise ConfigError("the label cannot be the id")
+    return [name]
+
+
 def _infer_task(labels: pl.Series) -> str:
-    """Words, two values, or a short run of whole numbers are classes. Other numbers are amounts."""
+    """Words, two values, or a few whole numbers are classes. Other numbers are amounts."""
     distinct = labels.drop_nulls().unique()
     if len(distinct) <= 2 or 2 * count_numbers(distinct) < len(distinct):
         return "classification"
     values = distinct.cast(pl.Float64, strict=False).to_numpy()
     whole = (np.rint(values) == values).all()
-    few = len(values) <= min(_MAX_NUMBERED_CLASSES, labels.count() / 2)
-    # Hundreds of classes are told from counts by being numbered without gaps and alike in size.
+    few = len(values) <= min(_FEW_CLASSES, labels.count() / 2)
+    # More classes are told from counts by being numbered without gaps and alike in size.
     sizes = labels.drop_nulls().unique_counts().to_numpy()
     numbered = np.ptp(values) == len(values) - 1 and values.min() in (0, 1)
-    even = sizes.min() >= max(2, sizes.max() / 5)
+    even = sizes.min() >= max(2, sizes.max() / 10)
     return "classification" if whole and (few or (numbered and even)) else "regression"
 
 

@@ -13,7 +13,8 @@ from vfl.data.limits import MAX_PREPARED_COLUMNS, check_limit
 from vfl.errors import DataError
 
 _BLOCK_BYTES = 16 * 2**20
-_DRIFT_ROWS = 100_000
+_FIT_ROWS = 1_000_000
+_SAMPLE_ROWS = 100_000
 
 
 class Preprocessor(BaseModel):
@@ -26,11 +27,12 @@ class Preprocessor(BaseModel):
 
     @classmethod
     def fit(cls, frame: pl.DataFrame, rows: np.ndarray) -> Self:
-        """Fit to the training `rows` of `frame`."""
+        """Fit to the training `rows` of `frame`, or to a fixed sample of a million of them."""
         if not len(rows):
             raise DataError("there are no training rows")
-        training = pl.Series(rows, dtype=pl.UInt32)
-        fitted = (fit_encoding(column.gather(training)) for column in frame)
+        training = pl.Series(_sample(rows, _FIT_ROWS), dtype=pl.UInt32)
+        few = training.head(_SAMPLE_ROWS)  # of an encoder's output, whose rows are long
+        fitted = (fit_encoding(c.gather(few if c.dtype == pl.Array else training)) for c in frame)
         preprocessor = cls(encodings=[encoding for encoding in fitted if encoding.names])
         check_limit(preprocessor.width, MAX_PREPARED_COLUMNS, "columns once text is encoded")
         return preprocessor
@@ -72,8 +74,8 @@ class Preprocessor(BaseModel):
         """Warnings about columns that are far from training. They name columns: keep them local."""
         if frame.height < MIN_ROWS:
             return []
-        if frame.height > _DRIFT_ROWS:
-            frame = frame[np.random.default_rng(0).integers(frame.height, size=_DRIFT_ROWS)]
+        if frame.height > _SAMPLE_ROWS:
+            frame = frame[_sample(np.arange(frame.height), _SAMPLE_ROWS)]
         return [
             f"column {encoding.column!r} {change}"
             for encoding, column in zip(self.encodings, self._columns(frame), strict=True)
@@ -86,3 +88,8 @@ class Preprocessor(BaseModel):
         except pl.exceptions.ColumnNotFoundError as error:
             detail = str(error).partition("\n")[0]
             raise DataError("a column that the model was trained on is missing", detail) from None
+
+
+def _sample(rows: np.ndarray, size: int) -> np.ndarray:
+    """At most `size` rows, in an order that is random but the same every time."""
+    return np.random.default_rng(0).choice(rows, min(size, len(rows)), replace=False)

@@ -19,6 +19,8 @@ log = logging.getLogger(__name__)
 
 Reading = Literal["text", "number", "order", "raw"]
 
+_TOTALS = ("total", "totals", "grand total")
+
 
 @dataclass
 class Table:
@@ -86,7 +88,13 @@ def read_table(
         ids = pl.int_range(1, rows + 1, eager=True).cast(pl.String).rename("id")
     typed = {name: features[i].finish() for name, i in feature_at.items()}
     kept = {name: _read(others[i], reserved[name]) for name, i in reserved_at.items()}
-    return Table(ids, _frame(typed, rows), _frame(kept, rows))
+    table = Table(ids, _frame(typed, rows), _frame(kept, rows))
+    if isinstance(file, Grid) and rows > 1 and ids[-1].lower().rstrip(":") in _TOTALS:
+        log.warning(
+            "%s: row %d is left out as a row of totals", file.path, file.row_number(rows - 1)
+        )
+        return Table(ids.head(-1), table.features.head(-1), table.reserved.head(-1))
+    return table
 
 
 def read_ids(source: Source) -> pl.Series:
@@ -114,7 +122,7 @@ def _id_list(file: TableFile, name: str) -> pl.Series:
             with column.naming_cells(len(ids)):
                 ids.append(id_text(batch.to_series()))
     ids = ids.head(ids.is_not_null().arg_true()[-1] + 1 if ids.count() else 0)
-    first = file.header.names[0]
+    first = id_text(pl.Series(file.header_cells)).item()
     if file.header.matches(name):
         return ids
     if looks_like_heading(first, ids):

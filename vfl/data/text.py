@@ -11,6 +11,9 @@ PLACEHOLDERS = [
     *("#div/0!", "#value!", "#ref!", "#num!", "#name?", "#null!"),
 ]
 
+_PADDING = " \t\r\n\0\u00a0\u2007\u200b\u202f\u3000\ufeff"
+_UNTIDY = r"^$|^ | $|[^ -~]"
+
 
 class CellError(Exception):
     """A cell cannot be read. Whoever knows the file adds its name, the row and the column."""
@@ -35,9 +38,11 @@ def as_text(cells: pl.Series) -> pl.Series:
         return cells.dt.to_string("%Y-%m-%d %H:%M:%S%.f").str.strip_suffix(" 00:00:00")
     if not (is_text(cells) or cells.dtype == pl.Binary):
         return cells.cast(pl.String)
-    text = cells.cast(pl.String).str.strip_chars(_PADDING)
-    if (text.str.len_bytes() != text.str.len_chars()).any():
-        text = text.str.normalize("NFC").str.replace_all("\N{NO-BREAK SPACE}", " ", literal=True)
+    text = cells.cast(pl.String)
+    if not text.str.contains(_UNTIDY).any():
+        return text
+    text = text.str.strip_chars(_PADDING).str.normalize("NFC")
+    text = text.str.replace_all("\N{NO-BREAK SPACE}", " ", literal=True)
     return _nulled(text, text == "")
 
 
@@ -52,9 +57,6 @@ def spread_sample(cells: pl.Series, size: int) -> pl.Series:
     """About `size` of the cells that are not null, from top to bottom."""
     present = cells.drop_nulls()
     return present.gather_every(max(1, len(present) // size))
-
-
-_PADDING = " \t\r\n\0\u00a0\u2007\u200b\u202f\u3000\ufeff"
 
 
 def _nulled(text: pl.Series, mask: pl.Series) -> pl.Series:

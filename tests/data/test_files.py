@@ -1,0 +1,269 @@
+"""Every way of saving a table gives the clean file's result, or an error that names the place."""
+
+import gzip
+import zipfile
+from datetime import date, datetime
+from xml.sax.saxutils import escape
+
+import polars as pl
+import pytest
+from pydantic import ValidationError
+
+from vfl.config.source import Source
+from vfl.data import files
+from vfl.data.table import load_table
+from vfl.errors import DataError
+
+CLEAN = """id,income,city,joined,active
+007,1234.5,Zürich,2024-01-15,true
+008,-0.25,"Paris, TX",2024-02-03,false
+009,,,,
+"""
+EXPECTED = {
+    "income": [1234.5, -0.25, None],
+    "city": ["Zürich", "Paris, TX", None],
+    "joined": [datetime(2024, 1, 15), datetime(2024, 2, 3), None],
+    "active": [True, False, None],
+}
+GERMAN = """id;income;city;joined;active
+007;1.234,5;Zürich;15.01.2024;TRUE
+008;-0,25;Paris, TX;03.02.2024;FALSE
+009;;;;
+"""
+FORMS = {
+    "clean": CLEAN,
+    "byte-order mark": "\ufeff" + CLEAN,
+    "CRLF": CLEAN.replace("\n", "\r\n"),
+    "CR": CLEAN.replace("\n", "\r"),
+    "no last line end": CLEAN.rstrip(),
+    "semicolons": GERMAN,
+    "separator line": "sep=;\n" + GERMAN,
+    "tabs": GERMAN.replace(";", "\t"),
+    "bars": GERMAN.replace(";", "|"),
+    "thousands": CLEAN.replace("1234.5", '"1,234.50"'),
+    "accounting": CLEAN.replace("1234.5", '"$1,234.50"').replace("-0.25", "($0.25)"),
+    "title": "Customers; by id,,,,\nID,17\n\n" + CLEAN,
+    "title of two lines": '"Customers\nin May"\n' + CLEAN,
+    "empty rows": CLEAN.replace("\n008", "\n\n,,,,\n  \n008") + "\n,,,,\n",
+    "padded header": CLEAN.replace("id,income,", " ID , income ,"),
+    "spaces after separators": CLEAN.replace(',"', ', "').replace(",1234", ", 1234"),
+    "separator after every row": CLEAN.replace("\n", ",\n"),
+    "separator after data rows": CLEAN.replace("true\n", "true,\n"),
+    "trailing empty fields left off": CLEAN.replace("009,,,,", "009"),
+    "NA spellings": CLEAN.replace("009,,,,", "009,#DIV/0!,NULL,n/a,\\N"),
+    "row numbers": "".join(
+        f"{n},{row}\n" for n, row in zip(["", *"012"], CLEAN.splitlines(), strict=True)
+    ),
+    "totals": CLEAN + "Total,1234.25,,,\n",
+    "separate accents": CLEAN.replace("ü", "u\u0308"),
+}
+
+
+def load(path, content, **options):
+    path.write_bytes(content.encode() if isinstance(content, str) else content)
+    return load_table(Source(data=path, **options))
+
+
+def assert_clean(table):
+    assert table.ids.to_list() == ["007", "008", "009"]
+    assert table.features.to_dict(as_series=False) == EXPECTED
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_text_forms(tmp_path, form):
+    assert_clean(load(tmp_path / "[my] table.csv", FORMS[form]))
+
+
+def test_gzip(tmp_path):
+    packed = gzip.compress(("A title\n" + GERMAN).encode())
+    assert_clean(load(tmp_path / "t.csv.gz", packed))
+    with pytest.raises(DataError, match="cannot be read"):
+        load(tmp_path / "t.csv.gz", packed[:-20])
+
+
+@pytest.mark.parametrize("encoding", ["cp1252", "utf-16"])
+def test_an_encoding_is_named_and_never_guessed(tmp_path, encoding):
+    assert_clean(load(tmp_path / "t.csv", CLEAN.encode(encoding), encoding=encoding))
+    with pytest.raises(DataError, match="set `encoding`"):
+        load(tmp_path / "t.csv", CLEAN.encode(encoding))
+
+
+def test_a_bad_byte_far_down_is_found(tmp_path):
+    rows = "".join(f"{i},{'x' * 50}\n" for i in range(25_000))
+    with pytest.raises(DataError, match="set `encoding`"):
+        load(tmp_path / "t.csv", f"id,a\n{rows}last,é\n".encode("cp1252"))
+
+
+def test_a_quote_inside_a_field_is_a_character(tmp_path):
+    table = load(tmp_path / "t.csv", 'id,part\n1,5" nail\n2,bolt\n3,6" nail\n')
+    assert table.features["part"].to_list() == ['5" nail', "bolt", '6" nail']
+
+
+@pytest.mark.parametrize(
+    ("content", "cause", "detail"),
+    [
+        ("", "is empty", "t.csv"),
+        ("id,a\n", "no rows", "t.csv"),
+        ("idx,a\n1,2\n", "id column is missing", "did you mean 'idx'"),
+        ("id,a,a\n1,2,3\n", "name is repeated", "'a'"),
+        ("id,a\n1,2\n2,3,4\n", "more fields", "row 3"),
+        ("id,a,\n1,2,\n2,3,4\n", "has no name", "row 3, column 3"),
+        ('id,a\n1,x\n2,"y\n3,z\n', "quote is not closed", "row 3"),
+        (
+            "Title\n\nid,a\n1,2\n\n2,3\n3,oops\n",
+            "holds something else",
+            "row 7, column 'a': 'oops'",
+        ),
+    ],
+)
+def test_faults_are_named(tmp_path, content, cause, detail):
+    with pytest.raises(DataError, match=cause) as caught:
+        load(tmp_path / "t.csv", content)
+    assert detail in caught.value.detail
+    assert "t.csv" not in caught.value.cause
+
+
+@pytest.mark.parametrize("name", ["t.parquet", "t.xlsx", "t.csv.gz"])
+def test_missing_and_corrupt_files(tmp_path, name):
+    with pytest.raises(DataError, match="is missing"):
+        load_table(Source(data=tmp_path / name))
+    with pytest.raises(DataError, match="cannot be read"):
+        load(tmp_path / name, CLEAN)
+
+
+@pytest.mark.parametrize("odd_row", ["", '61,1,5" nail,\n'])
+def test_batches_join_up(tmp_path, monkeypatch, odd_row):
+    rows = [f"{i},{i if i < 30 else i + 0.5},c{i % 3},{i if i > 40 else ''}\n" for i in range(60)]
+    content = "id,a,b,late\n" + "".join([*rows[:20], "\n", *rows[20:50], odd_row, *rows[50:]])
+    whole = load(tmp_path / "t.csv", content)
+    monkeypatch.setattr(files, "_BATCH_CELLS", 1)
+    monkeypatch.setattr(files, "_MIN_BATCH_ROWS", 7)
+    assert load(tmp_path / "t.csv", content).fingerprint() == whole.fingerprint()
+    with pytest.raises(DataError, match="row 48, column 'a'"):
+        load(tmp_path / "t.csv", content.replace("45.5", "oops"))
+
+
+def test_parquet_equals_csv(tmp_path):
+    frame = pl.DataFrame({"id": ["007", "008", "009"], **EXPECTED})
+    frame = frame.cast({"joined": pl.Date, "income": pl.Decimal(10, 2), "city": pl.Categorical})
+    frame.write_parquet(tmp_path / "t.parquet")
+    table = load_table(Source(data=tmp_path / "t.parquet"))
+    assert_clean(table)
+    assert table.fingerprint() == load(tmp_path / "t.csv", CLEAN).fingerprint()
+
+
+def test_spark_folder(tmp_path):
+    folder = tmp_path / "_exports" / "table"
+    for region, ids in {"north": [1, 2], "south": [3]}.items():
+        (folder / f"region={region}").mkdir(parents=True)
+        part = folder / f"region={region}" / "part-00000.snappy.parquet"
+        pl.DataFrame({"id": ids, "a": ids}).write_parquet(part)
+        part.with_name(f".{part.name}.crc").write_bytes(b"crc")
+    (folder / "_SUCCESS").touch()
+    (folder / "_temporary").mkdir()
+    pl.DataFrame({"id": [9], "a": [9]}).write_parquet(folder / "_temporary" / "part-1.parquet")
+    table = load_table(Source(data=folder))
+    assert table.ids.to_list() == ["1", "2", "3"]
+    assert table.features.rows() == [(1, "north"), (2, "north"), (3, "south")]
+
+
+def test_a_folder_without_parquet(tmp_path):
+    with pytest.raises(DataError, match="no Parquet"):
+        load_table(Source(data=tmp_path))
+
+
+def write_workbook(path, **sheets):
+    def cell(reference, value):
+        if isinstance(value, str):
+            return f'<c r="{reference}" t="inlineStr"><is><t>{escape(value)}</t></is></c>'
+        if isinstance(value, date):
+            return f'<c r="{reference}" s="1"><v>{(value - date(1899, 12, 30)).days}</v></c>'
+        kind, number = ("b", int(value)) if isinstance(value, bool) else ("n", value)
+        return "" if value is None else f'<c r="{reference}" t="{kind}"><v>{number}</v></c>'
+
+    def sheet(rows):
+        cells = (
+            "".join(cell(f"{chr(65 + c)}{r}", v) for c, v in enumerate(row))
+            for r, row in enumerate(rows, 1)
+        )
+        return "".join(f'<row r="{r}">{row}</row>' for r, row in enumerate(cells, 1))
+
+    office = "http://schemas.openxmlformats.org/officeDocument/2006/relationships"
+    link = f'<Relationship Id="{{}}" Type="{office}/{{}}" Target="{{}}.xml"/>'.format
+    entries = "".join(f'<sheet name="{name}" r:id="{name}"/>' for name in sheets)
+    links = "".join(link(name, "worksheet", f"worksheets/{name}") for name in sheets)
+    styles = '<cellXfs><xf numFmtId="0"/><xf numFmtId="14"/></cellXfs>'
+    parts = {
+        "_rels/.rels": ("Relationships", link("book", "officeDocument", "xl/workbook")),
+        "xl/workbook.xml": ("workbook", f"<sheets>{entries}</sheets>"),
+        "xl/_rels/workbook.xml.rels": ("Relationships", links),
+        "xl/styles.xml": ("styleSheet", styles),
+    }
+    for name, rows in sheets.items():
+        parts[f"xl/worksheets/{name}.xml"] = ("worksheet", f"<sheetData>{sheet(rows)}</sheetData>")
+    with zipfile.ZipFile(path, "w") as book:
+        for name, (tag, content) in parts.items():
+            book.writestr(name, f'<{tag} xmlns:r="{office}">{content}</{tag}>')
+    return path
+
+
+SHEET = [
+    ["id", "income", "city", "joined", "active"],
+    ["007", 1234.5, "Zürich", date(2024, 1, 15), True],
+    ["008", -0.25, "Paris, TX", date(2024, 2, 3), False],
+    ["009", "n/a", None, "n/a", "n/a"],
+]
+
+
+def test_workbook(tmp_path):
+    table = [[], [None, "Customers"], *([None, *row] for row in SHEET)]
+    path = write_workbook(tmp_path / "t.xlsx", Empty=[], Notes=[["Read me"]], Data=table)
+    assert_clean(load_table(Source(data=path)))
+
+
+def test_workbook_cells_keep_their_value_and_place(tmp_path):
+    rows = [[], ["id", "tiny", "empty"], [123456789012345, 2**-40], [2, "NA"], [], [3, 0.5]]
+    table = load_table(Source(data=write_workbook(tmp_path / "t.xlsx", Data=rows), decimal=","))
+    assert table.ids.to_list() == ["123456789012345", "2", "3"]
+    assert table.features["tiny"].to_list() == [2**-40, None, 0.5]
+    with pytest.raises(DataError, match="row 7, column 'tiny'"):
+        load_table(Source(data=write_workbook(tmp_path / "t.xlsx", Data=[*rows, [4, "oops"]])))
+
+
+def test_a_choice_of_sheets_is_not_guessed(tmp_path):
+    path = write_workbook(tmp_path / "t.xlsx", April=SHEET[:2], May=SHEET)
+    with pytest.raises(DataError, match="set `sheet` to one of April, May"):
+        load_table(Source(data=path))
+    with pytest.raises(DataError, match="did you mean 'May'"):
+        load_table(Source(data=path, sheet="may"))
+    assert_clean(load_table(Source(data=path, sheet="May")))
+
+
+def test_limits(tmp_path, monkeypatch):
+    with pytest.raises(DataError, match="limit of 10,000 columns"):
+        load(tmp_path / "t.csv", "id," + ",".join(map(str, range(10_000))) + "\n1")
+    with pytest.raises(DataError, match="limit of 256 bytes"):
+        load(tmp_path / "t.csv", "id\n" + "x" * 257)
+    monkeypatch.setattr(files, "MAX_ROWS", 2)
+    pl.DataFrame({"id": [1, 2, 3]}).write_parquet(tmp_path / "t.parquet")
+    with pytest.raises(DataError, match="limit of 2 rows"):
+        load_table(Source(data=tmp_path / "t.parquet"))
+    with pytest.raises(DataError, match="limit of 2 rows"):
+        load(tmp_path / "t.csv", CLEAN)
+
+
+@pytest.mark.parametrize(
+    "options",
+    [
+        {"data": "t.parquet", "separator": ";"},
+        {"data": "t.xlsx", "encoding": "cp1252"},
+        {"data": "t.csv", "sheet": "May"},
+        {"data": "t.csv", "encoding": "ansi-ish"},
+        {"data": "t.csv", "separator": ";;"},
+        {"data": "t.csv", "id": []},
+        {"data": "t.csv", "include": ["a"], "exclude": ["a"]},
+    ],
+)
+def test_options_that_cannot_apply_are_refused(options):
+    with pytest.raises(ValidationError):
+        Source(**options)

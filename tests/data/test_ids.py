@@ -1,0 +1,115 @@
+from datetime import date
+
+import polars as pl
+import pytest
+
+from vfl.config.source import Source
+from vfl.data.ids import IdShape, id_shape, overlap_hint
+from vfl.data.table import load_table, read_ids
+from vfl.errors import DataError
+
+
+@pytest.fixture
+def source(tmp_path):
+    def write(content, **options):
+        if isinstance(content, str):
+            (path := tmp_path / "t.csv").write_text(content, encoding="utf-8")
+        else:
+            pl.DataFrame(content).write_parquet(path := tmp_path / "t.parquet")
+        return Source(data=path, **options)
+
+    return write
+
+
+def test_an_id_is_text(source):
+    ids = load_table(source("id\n007\n7\n 9223372036854775807 \nNA\n7.0\n")).ids
+    assert ids.to_list() == ["007", "7", "9223372036854775807", "NA", "7.0"]
+
+
+@pytest.mark.parametrize("dtype", [pl.Int32, pl.UInt64, pl.Float64, pl.Decimal(20, 0), pl.String])
+def test_parquet_numbers_match_their_digits(source, dtype):
+    ids = load_table(source({"id": pl.Series([70, 2_000_000_000]).cast(dtype)})).ids
+    assert ids.to_list() == ["70", "2000000000"]
+
+
+@pytest.mark.parametrize("content", ["id\n1.23457E+18\n", {"id": [1234567890123456789.0]}])
+def test_rounded_ids_are_refused(source, content):
+    with pytest.raises(DataError, match="lost digits"):
+        load_table(source(content))
+
+
+def test_composite_keys(source):
+    key = ["shop", "day"]
+    text = load_table(source("day,shop\n2024-01-02,1\n2024-01-03, 1\n", id=key))
+    days = [date(2024, 1, 2), date(2024, 1, 3)]
+    typed = load_table(source({"shop": [1, 1], "day": pl.Series(days).cast(pl.Datetime)}, id=key))
+    assert text.ids.to_list() == typed.ids.to_list() == ["1\x1f2024-01-02", "1\x1f2024-01-03"]
+    assert text.features.columns == []
+
+
+@pytest.mark.parametrize(
+    ("content", "cause", "detail"),
+    [
+        (
+            "id,a\nann,1\nbob,1\nann ,1\nann,1\n",
+            "the id is repeated in 2 of 4 rows",
+            "rows 2 and 4",
+        ),
+        ("id,a\nann,1\n ,1\n,1\n", "the id is empty in 2 of 3 rows", "row 3"),
+    ],
+)
+def test_bad_ids_are_counted(source, content, cause, detail):
+    with pytest.raises(DataError) as caught:
+        load_table(source(content))
+    assert caught.value.cause == cause
+    assert detail in caught.value.detail
+
+
+@pytest.mark.parametrize(
+    ("content", "expected"),
+    [
+        ("id\nb\n\n a\nb\n\n", ["b", None, "a", "b"]),
+        ("note,ID\nx,007\ny,\n", ["007", None]),
+        ("customer_id\nann\n", ["ann"]),
+        ("Kunde\nC1\nC2\n", ["C1", "C2"]),
+        ("C1\nC2\n", ["C1", "C2"]),
+        ("\ufeff007", ["007"]),
+        ("ann\ndavid\n", ["ann", "david"]),
+        ("abcdef\n12ab3c\n", ["abcdef", "12ab3c"]),
+        ("a  b\nc\n", ["a  b", "c"]),
+        ("id\n", []),
+        ("id,note\n", []),
+        ({"anything": [3, None, 3]}, ["3", None, "3"]),
+    ],
+)
+def test_ids_to_predict(source, content, expected):
+    ids = read_ids(source(content))
+    assert ids.dtype == pl.String
+    assert ids.to_list() == expected
+
+
+def test_ids_to_predict_need_their_column_among_several(source):
+    with pytest.raises(DataError, match="id column is missing"):
+        read_ids(source("a,b\n1,2\n"))
+    assert read_ids(source("b,a\n1,2\n,3\n", id=["a", "b"])).to_list() == ["2\x1f1", None]
+
+
+@pytest.mark.parametrize(
+    ("bank", "telco", "hint"),
+    [
+        ("C{}", "c{}", "letter case differs"),
+        ("{:06d}", "{}", "leading zeros at bank but not at telco"),
+        ("{}", "{}.0", 'end in ".0" at telco but not at bank'),
+        ("{}", "C-{}", "all digits at bank but not at telco"),
+        ("{}\x1f1", "{}", "2 at bank, 1 at telco"),
+        ("C{}", "D{}", ""),
+    ],
+)
+def test_overlap_hints(bank, telco, hint):
+    forms = {"bank": bank, "telco": telco}
+    shapes = {
+        name: id_shape(pl.Series(map(form.format, range(200)))) for name, form in forms.items()
+    }
+    assert all(IdShape.from_int(shape.to_int()) == shape for shape in shapes.values())
+    assert hint in overlap_hint(shapes)
+    assert bool(hint) == bool(overlap_hint(shapes))

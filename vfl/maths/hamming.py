@@ -50,10 +50,10 @@ def to_bits(signatures: np.ndarray, bits: int) -> np.ndarray:
 
 def distances(left: np.ndarray, right: np.ndarray) -> np.ndarray:
     """Hamming distances, int32, between signatures whose leading axes broadcast."""
-    return sum(
-        np.bitwise_count(left[..., word] ^ right[..., word]).astype(np.int32)
-        for word in range(left.shape[-1])
-    )
+    total = np.bitwise_count(left[..., 0] ^ right[..., 0]).astype(np.int32)
+    for word in range(1, left.shape[-1]):
+        total += np.bitwise_count(left[..., word] ^ right[..., word])
+    return total
 
 
 def nearest(queries: np.ndarray, medoids: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -96,7 +96,7 @@ def _half_words(signatures: np.ndarray) -> np.ndarray:
     """Signatures as uint32 words, at least four of them."""
     if signatures.shape[1] == 1:
         signatures = np.pad(signatures, ((0, 0), (0, 1)))
-    return np.require(signatures, np.uint64, "CAW").view(np.uint32)
+    return np.require(signatures, np.uint64, ["C", "A", "W"]).view(np.uint32)
 
 
 @kernel

@@ -1,23 +1,16 @@
-"""What the compiled kernels share: a bit count, ragged groups, and threads."""
+"""What the compiled kernels share: their options, ragged groups of rows, and threads."""
 
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from typing import Any, Self
+from typing import Self
 
 import numba
 import numpy as np
-from numba.extending import intrinsic
 
 _SLICE = 4_000_000  # word operations, about a millisecond: less is not worth a thread
 
-kernel = numba.njit(cache=True, nogil=True, error_model="numpy", no_cfunc_wrapper=True)
-
-
-@intrinsic
-def popcount(_context: Any, word: Any) -> Any:
-    """The number of ones in an integer, in its own type, so that SIMD lanes stay narrow."""
-    return word(word), lambda _context, builder, _signature, args: builder.ctpop(args[0])
+kernel = numba.njit(cache=True, nogil=True, error_model="numpy")
 
 
 @dataclass(frozen=True)
@@ -36,27 +29,35 @@ class Groups:
     @classmethod
     def by_label(cls, labels: np.ndarray, count: int) -> Self:
         """List g holds, in order, the rows i with g in `labels[i]`; labels are [n] or [n, k]."""
-        # Sorting label and row as one integer is several times faster than a stable argsort.
-        keys = np.left_shift(labels.T, 32, dtype=np.int64, order="C")
-        keys |= np.arange(len(labels))
-        keys = keys.ravel()
-        keys.sort()
-        bounds = keys.searchsorted(np.arange(count + 1) << 32)
-        keys &= 0xFFFFFFFF
-        return cls(keys, bounds)
+        table = np.ascontiguousarray(labels if labels.ndim == 2 else labels[:, None], np.int64)
+        groups = cls.of_sizes(np.bincount(table.ravel(), minlength=count))
+        _deal(table, groups.bounds.copy(), groups.members)
+        return groups
 
     @property
     def sizes(self) -> np.ndarray:
         return np.diff(self.bounds)
 
+    def __getitem__(self, group: int | np.integer) -> np.ndarray:
+        return self.members[self.bounds[group] : self.bounds[group + 1]]
+
+    def where(self, keep: np.ndarray) -> Self:
+        """The same lists with only some entries; `keep` is a bool mask over `members`."""
+        kept = np.flatnonzero(keep)
+        return type(self)(self.members[kept], kept.searchsorted(self.bounds))
+
+
+def thread_count() -> int:
+    """NUMBA_NUM_THREADS, whose default is the number of cores that this process may use."""
+    return int(numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
+
 
 def in_threads(run: Callable[[int, int], object], work: np.ndarray) -> None:
     """Call `run(first, last)` on slices that cover the tasks, whose costs are `work`.
 
-    The pool lives for one call, which keeps the process safe to fork. NUMBA_NUM_THREADS sets its
-    size; the default is the cores that this process may use.
+    The pool lives for one call, which keeps the process safe to fork.
     """
-    threads = numba.config.NUMBA_NUM_THREADS  # type: ignore[attr-defined]
+    threads = thread_count()
     slices = min(int(work.sum()) // _SLICE, 8 * threads)
     if threads == 1 or slices < 2:
         run(0, len(work))
@@ -65,3 +66,12 @@ def in_threads(run: Callable[[int, int], object], work: np.ndarray) -> None:
     cuts = [0, *done.searchsorted(np.arange(1, slices) * (done[-1] / slices)).tolist(), len(work)]
     with ThreadPoolExecutor(threads) as pool:
         list(pool.map(run, cuts[:-1], cuts[1:]))
+
+
+@kernel
+def _deal(labels: np.ndarray, ends: np.ndarray, members: np.ndarray) -> None:
+    """The second pass of a counting sort: append each row to the lists that it names."""
+    for row in range(labels.shape[0]):
+        for k in range(labels.shape[1]):
+            members[ends[labels[row, k]]] = row
+            ends[labels[row, k]] += 1

@@ -15,13 +15,12 @@ from vfl.maths.inverted_index import nearest_by_index
 from vfl.maths.kernels import Groups
 from vfl.maths.lsh import allocate
 from vfl.maths.medoid_update import Update, best_members
-from vfl.maths.pivot_tree import nearest_by_tree
+from vfl.maths.pivot_tree import nearest_by_tree, tree_pays
 
 Budget = Literal["proportional", "equal"]
 Search = Literal["auto", "exact", "index", "tree"]
 
-ITERATIONS = 3
-TREE_FROM = 16_000  # medoids in a class
+ITERATIONS = 3  # further ones lower the cost by under 1% and do not improve a model
 
 
 @dataclass(frozen=True)
@@ -67,20 +66,16 @@ def select_medoids(
     points = _distinct(signatures, classes)
     budgets = _budgets(np.diff(points.rows.bounds[points.classes.bounds]), size, budget)
     slots = Groups.of_sizes(np.minimum(budgets, points.classes.sizes))
-    medoids = _start(points, slots, rng)
-    cluster, distance = _assign(points, medoids, slots, None, search, bits, rng)
+    clustering = _Clustering(points, slots, _start(points, slots, rng), bits, search, rng)
     for _ in range(iterations):
-        clusters = Groups.by_label(cluster, len(medoids))
-        moved = best_members(points.signatures, points.weights, clusters, medoids, update)
-        if np.array_equal(moved, medoids):
+        if not clustering.step(update):
             break
-        medoids = moved
-        cluster, distance = _assign(points, medoids, slots, cluster, search, bits, rng)
 
-    counts = np.bincount(cluster, points.weights).astype(np.int64)
+    medoids = clustering.medoids
+    counts = np.bincount(clustering.cluster, points.weights).astype(np.int64)
     rows, counts = _representatives(points, medoids, counts, slots, budgets, rng)
     order = np.argsort(rows)
-    return Medoids(rows[order], counts[order], int(distance @ points.weights))
+    return Medoids(rows[order], counts[order], int(clustering.distance @ points.weights))
 
 
 def _check(
@@ -137,50 +132,73 @@ def _budgets(class_sizes: np.ndarray, size: int, budget: Budget) -> np.ndarray:
 def _start(points: _Points, slots: Groups, rng: np.random.Generator) -> np.ndarray:
     """Draw each class's first medoids without replacement, in proportion to weight."""
     arrival = rng.standard_exponential(len(points.weights)) / points.weights
-    return np.concatenate(
-        [
-            span.start + np.sort(np.argpartition(arrival[span], count - 1)[:count])
-            for span, count in zip(_spans(points.classes), slots.sizes, strict=True)
-        ]
-    )
+    medoids = []
+    for label, count in enumerate(slots.sizes):
+        own = points.classes[label]
+        medoids.append(np.sort(own[np.argpartition(arrival[own], count - 1)[:count]]))
+    return np.concatenate(medoids)
 
 
-def _assign(
-    points: _Points,
-    medoids: np.ndarray,
-    slots: Groups,
-    previous: np.ndarray | None,
-    search: Search,
-    bits: int,
-    rng: np.random.Generator,
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each point's cluster within its class, and its distance to that cluster's medoid."""
-    centres = points.signatures[medoids]
-    # A class whose points are all medoids needs no search.
-    unsettled = slots.sizes < points.classes.sizes
-    rough = unsettled & (slots.sizes >= TREE_FROM if search == "auto" else search != "exact")
-    exact = unsettled & ~rough
-    candidates = Groups(
-        slots.members[np.repeat(exact, slots.sizes)], Groups.of_sizes(slots.sizes * exact).bounds
-    )
-    cluster, distance = nearest_within(points.signatures, centres, points.classes, candidates)
+class _Clustering:
+    """Medoids, and each point's cluster and distance to its medoid. The cost never rises.
 
-    own_points, own_slots = _spans(points.classes), _spans(slots)
-    for label in np.flatnonzero(rough):
-        span, own = own_points[label], own_slots[label]
-        queries = points.signatures[span]
-        if search == "index":
-            index, distance[span] = nearest_by_index(queries, centres[own], bits, rng)
+    `slots` lists each class's clusters, and `medoids` holds a point for each cluster.
+    """
+
+    def __init__(
+        self,
+        points: _Points,
+        slots: Groups,
+        medoids: np.ndarray,
+        bits: int,
+        search: Search,
+        rng: np.random.Generator,
+    ) -> None:
+        self.points, self.slots, self.medoids = points, slots, medoids
+        self.bits, self.search, self.rng = bits, search, rng
+        self.cluster = np.zeros(len(points.weights), np.int64)
+        self.distance = np.full(len(points.weights), MAX_BITS + 1, np.int32)
+        self.cluster[medoids], self.distance[medoids] = slots.members, 0
+        self._reassign(np.ones(len(self.cluster), bool), slots)
+
+    def step(self, update: Update) -> bool:
+        """Update the medoids, then the clusters. Returns whether any medoid moved."""
+        signatures, weights = self.points.signatures, self.points.weights
+        clusters = Groups.by_label(self.cluster, len(self.medoids))
+        best = best_members(signatures, weights, clusters, self.medoids, update)
+        moved, self.medoids = best != self.medoids, best
+        if not moved.any():
+            return False
+        unsettled = moved[self.cluster]
+        self.distance[unsettled] = distances(
+            signatures.compress(unsettled, 0), signatures[best].take(self.cluster[unsettled], 0)
+        )
+        self._reassign(unsettled, self.slots)
+        # A point whose medoid stayed has already been compared with the others that stayed.
+        self._reassign(~unsettled, self.slots.where(moved))
+        return True
+
+    def _reassign(self, asking: np.ndarray, candidates: Groups) -> None:
+        """Move the points in the mask `asking` to any nearer of their class's `candidates`."""
+        signatures, centres = self.points.signatures, self.points.signatures[self.medoids]
+        askers = self.points.classes.where(asking & (self.distance > 0))
+        if self.search == "auto":
+            rough = tree_pays(askers.sizes, candidates.sizes)
         else:
-            index, distance[span] = nearest_by_tree(queries, centres[own], rng)
-        cluster[span] = own.start + index
-        if previous is not None:
-            # The search may miss the present medoid; keeping it means that the cost never rises.
-            present = distances(queries, centres.take(previous[span], 0))
-            np.copyto(cluster[span], previous[span], where=present < distance[span])
-            np.minimum(distance[span], present, out=distance[span])
-    cluster[medoids], distance[medoids] = slots.members, 0
-    return cluster, distance
+            rough = (askers.sizes * candidates.sizes > 0) & (self.search != "exact")
+        exact = askers.where(np.repeat(~rough, askers.sizes))
+        cluster, distance = nearest_within(signatures, centres, exact, candidates)
+        for label in np.flatnonzero(rough):
+            rows, offered = askers[label], candidates[label]
+            index, distance[rows] = self._search(signatures.take(rows, 0), centres[offered])
+            cluster[rows] = offered[index]
+        np.copyto(self.cluster, cluster, where=distance < self.distance)
+        np.minimum(self.distance, distance, out=self.distance)
+
+    def _search(self, queries: np.ndarray, centres: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        if self.search == "index":
+            return nearest_by_index(queries, centres, self.bits, self.rng)
+        return nearest_by_tree(queries, centres, self.rng)
 
 
 def _representatives(
@@ -196,9 +214,8 @@ def _representatives(
     A class with fewer points than budget takes several rows of a point, which share its count.
     """
     copies = np.ones(len(medoids), np.int64)
-    for own, budget in zip(_spans(slots), budgets, strict=True):
-        if budget > len(copies[own]):
-            copies[own] = allocate(counts[own], budget)
+    for label in np.flatnonzero(budgets > slots.sizes):
+        copies[slots[label]] = allocate(counts[slots[label]], budgets[label])
     picks = Groups.of_sizes(copies)
     owner = np.repeat(slots.members, copies)
     nth = picks.members - picks.bounds[owner]
@@ -209,7 +226,3 @@ def _representatives(
     offset = rng.integers(nth * weight // parts, (nth + 1) * weight // parts)
     shares = (nth + 1) * counts[owner] // parts - nth * counts[owner] // parts
     return points.rows.members[points.rows.bounds[point] + offset], shares
-
-
-def _spans(runs: Groups) -> list[slice]:
-    return [slice(*ends) for ends in zip(runs.bounds[:-1], runs.bounds[1:], strict=True)]

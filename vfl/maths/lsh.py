@@ -86,7 +86,7 @@ class Hasher:
             if done > rows:
                 break
             above = np.zeros((len(packed), skip + len(batch)), bool)
-            above[:, skip:] = self.projection.T @ batch.T >= self.thresholds[:, None]
+            above[:, skip:] = self.thresholds[:, None] <= self.projection.T @ batch.T
             packed[:, byte : -(-done // 8)] |= np.packbits(above, axis=1, bitorder="little")
         if done != rows:
             raise DataError(f"the blocks to hash do not add up to {rows} rows")

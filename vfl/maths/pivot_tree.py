@@ -20,6 +20,14 @@ _SAMPLE = 4096  # queries that measure the loss, to about a tenth of the toleran
 _BATCH = 64  # medoids that rank the pivots together
 
 
+def tree_pays(queries: np.ndarray, medoids: np.ndarray) -> np.ndarray:
+    """Whether the tree beats exact search at these counts; measured on unclustered signatures.
+
+    Building it costs a multiple of m^1.5, which n * m saved comparisons must repay.
+    """
+    return (medoids >= 4000) & (queries >= 1500 * np.sqrt(medoids))
+
+
 def nearest_by_tree(
     queries: np.ndarray, medoids: np.ndarray, rng: np.random.Generator
 ) -> tuple[np.ndarray, np.ndarray]:

@@ -9,11 +9,14 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba import types
+from numba import extending, types
 from numba.core import cgutils
-from numba.extending import intrinsic, models, register_model
+from numba.extending import models, register_model
 
 LANES = 64
+
+# A kernel calls an intrinsic without its first parameter, which no annotation can express.
+intrinsic: Any = extending.intrinsic
 
 _VECTOR = ir.VectorType(ir.IntType(32), LANES)
 
@@ -35,6 +38,12 @@ def aligned_zeros(rows: int) -> np.ndarray:
     """A uint32 [rows, LANES] array that starts on a cache line, so that no load straddles two."""
     spare = np.zeros((rows + 1) * LANES, np.uint32)
     return spare[-spare.ctypes.data % 64 // 4 :][: rows * LANES].reshape(rows, LANES)
+
+
+@intrinsic
+def popcount(_typing: Any, word: Any) -> Any:
+    """The number of ones in a single integer."""
+    return types.int64(types.uint64), lambda _c, builder, _s, args: builder.ctpop(args[0])
 
 
 @intrinsic

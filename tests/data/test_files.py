@@ -267,3 +267,10 @@ def test_limits(tmp_path, monkeypatch):
 def test_options_that_cannot_apply_are_refused(options):
     with pytest.raises(ValidationError):
         Source(**options)
+
+
+def test_a_last_batch_of_one_row_keeps_the_type(tmp_path, monkeypatch):
+    monkeypatch.setattr(files, "_BATCH_CELLS", 1)
+    monkeypatch.setattr(files, "_MIN_BATCH_ROWS", 7)
+    table = load(tmp_path / "t.csv", "id,a\n" + "".join(f"{i},{i}.1\n" for i in range(8)))
+    assert table.features.dtypes == [pl.Float32]

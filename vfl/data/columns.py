@@ -50,7 +50,7 @@ class Column:
         self._file = conventions.file
         self._name = self._file.header.names[position]
         self._declared = declared
-        self._cells = pl.Series(self._name)
+        self._cells = pl.Series(self._name, dtype=pl.Null)
 
     def add(self, cells: pl.Series) -> None:
         if self._cells.is_empty():
@@ -180,7 +180,7 @@ class Feature(Column):
             elif self._type != "number" and is_text(cells):
                 self._repetitive = cells.head(10_000).n_unique() < 5000 < len(cells)
         if self._type == "number":
-            cells = narrow(self._numbers(cells, len(self._cells)))
+            cells = narrow(self._numbers(cells, len(self._cells)), after=self._cells.dtype)
         elif self._repetitive:
             cells = cells.cast(pl.Categorical)
         super().add(cells)

@@ -172,7 +172,7 @@ class TextFile(Grid):
             except pl.exceptions.PolarsError:
                 pass
         rest = islice(self._rows(), done, None)
-        while block := list(islice(rest, size // 4 + 1)):  # Python's strings are larger
+        while block := list(islice(rest, size)):
             columns = dict(zip(names, zip(*block, strict=True), strict=True))
             frame = pl.DataFrame(columns, schema=dict.fromkeys(names, pl.String))
             yield frame.select(pl.all().replace("", None))

@@ -14,6 +14,8 @@ SEARCHED_ROWS = 100
 
 # What pandas calls an index that had no name.
 _ROW_NUMBERS = re.compile(r"Unnamed: 0|__index_level_0__")
+# Names that polars takes for a choice of columns.
+_PATTERN = re.compile(r"\*|\^.*\$")
 
 
 def _tidy(name: str) -> str:
@@ -71,4 +73,6 @@ class Header:
         if len(matches) > 1:
             detail = f"{self._path} has {len(matches)} columns called {name!r}"
             raise DataError("a column name is repeated", detail)
+        if _PATTERN.fullmatch(self.names[matches[0]]):
+            raise DataError("a column's name is a pattern", f"{self._path}: rename {name!r}")
         return matches[0]

@@ -81,8 +81,11 @@ def parse_numbers(cells: pl.Series, decimal: str | None) -> pl.Series:
     return values.scatter(rows, rest)
 
 
-def narrow(numbers: pl.Series) -> pl.Series:
-    """Whole numbers exactly, others as Float32 where that is enough; NaN becomes null."""
+def narrow(numbers: pl.Series, after: pl.DataType | None = None) -> pl.Series:
+    """Whole numbers exactly, others as Float32 where that is enough; NaN becomes null.
+
+    `after` is the type of the column's earlier rows, which a short last batch must not widen.
+    """
     if numbers.dtype.is_float():
         numbers = numbers.fill_nan(None) if numbers.is_nan().any() else numbers
     values = numbers.drop_nulls().to_numpy()
@@ -99,7 +102,8 @@ def narrow(numbers: pl.Series) -> pl.Series:
     if size >= 2**24:
         return numbers.cast(pl.Float64)
     low, high = np.sort(sample)[[len(sample) // 10, -1 - len(sample) // 10]]
-    return numbers.cast(pl.Float32 if abs(low) <= _MAX_OFFSET * (high - low) else pl.Float64)
+    enough = after == pl.Float32 or abs(low) <= _MAX_OFFSET * (high - low)
+    return numbers.cast(pl.Float32 if enough else pl.Float64)
 
 
 def _whole(values: np.ndarray) -> bool:

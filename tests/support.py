@@ -87,12 +87,12 @@ class Federation:
         return State(self.folder / "parties" / name)
 
     def config(self, name):
-        """The path of a party's config. A `policy` given by the test replaces the permissive one."""
+        """The path of a party's config. A test's `policy` replaces the permissive one."""
         path = write_config(self._experiment, name, self.kits, self.state(name).folder, self.port)
         values, changes = read_yaml(path), self._configs.get(name, {})
         if "policy" in changes:
             del values["policy"]
-        write_yaml(path, merged(values, changes))
+        write_yaml(path, merged({**values, "threads": 1}, changes))
         return path
 
     def start(self, name):

@@ -1,9 +1,15 @@
-"""A head: a network that the label owner fits locally on one kind of input."""
+"""A head: a network that the label owner fits locally, on activations or on signatures.
 
+No setting is asked of the user, so the fit adapts. Its length follows the number of rows, rows are
+drawn more often while the network gets them wrong, weight decay follows how noisy the labels prove
+to be, and the result is the running average of the weights that did best on validation rows.
+"""
+
+import copy
 import math
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
-from typing import Literal, Self
+from typing import Literal
 
 import numpy as np
 import torch
@@ -11,18 +17,35 @@ from torch import Tensor, nn
 
 from vfl.errors import TrainingError
 from vfl.learning.networks import load_weights, weighted_loss, weights_of
-from vfl.learning.optimiser import Optimiser
+from vfl.learning.soap import Soap
 from vfl.maths.hamming import to_bits
 
 Source = Literal["activations", "signatures"]
 
+_LEARNING_RATE = 0.015
+_INPUT_SPREAD = 1.5
+_DECAY_PER_EPOCH = 0.6  # For labels that are pure noise, at the peak rate.
+_UNIFORM_SHARE = 0.5
+_AVERAGED_SHARE = 0.05  # The average looks back over about this share of the steps so far.
+_CHECKS = 16
+_PATIENCE = 5
+_STEPS = 5.0
+_BATCH = 2.5
 _CHUNK_ROWS = 4096
+_SAMPLE_ROWS = 20_000
+
+
+@dataclass(frozen=True)
+class Examples:
+    rows: np.ndarray  # float32 activations [n, width] or uint64 signatures [n, words]
+    labels: np.ndarray  # int64 classes or float32 standardised values [n]
+    weights: np.ndarray  # float32 [n]
 
 
 class Head(nn.Module):
-    """Standardises float32 activations [n, width] or packed signatures, then applies a network."""
+    """Centres and scales its `width` inputs, then applies a network."""
 
-    centre: Tensor
+    shift: Tensor
     gain: Tensor
 
     def __init__(self, source: Source, width: int, network: nn.Module) -> None:
@@ -30,21 +53,22 @@ class Head(nn.Module):
         self.source = source
         self.width = width
         self.network = network
-        self.register_buffer("centre", torch.zeros(width))
-        self.register_buffer("gain", torch.ones(width))
+        self.register_buffer("shift", torch.zeros(width))
+        self.register_buffer("gain", torch.ones(1))
 
-    def adapt(self, sample: np.ndarray) -> None:
-        columns = self._columns(sample)
-        self.centre = columns.mean(dim=0)
-        self.gain = torch.ones(self.width) / columns.var(dim=0, correction=0).mean().sqrt().clamp(
-            min=1e-6
-        )
+    def standardise(self, sample: np.ndarray) -> None:
+        """Columns share one gain: scaling up the weak ones would scale up their rounding noise."""
+        columns = self._columns(sample).numpy()
+        spread = math.sqrt(columns.var(axis=0, dtype=np.float64).mean())
+        self.gain.fill_(_INPUT_SPREAD / spread if spread > 1e-12 else 1)
+        self.shift.copy_(-self.gain * torch.from_numpy(columns.mean(axis=0, dtype=np.float64)))
 
     def forward(self, rows: np.ndarray) -> Tensor:
-        return self.network((self._columns(rows) - self.centre) * self.gain).float()
+        return self.network(torch.add(self.shift, self._columns(rows), alpha=self.gain.item()))
 
     @torch.no_grad()
     def outputs(self, rows: np.ndarray) -> Tensor:
+        """Logits or values [n, outputs] for any number of rows."""
         starts = range(0, max(len(rows), 1), _CHUNK_ROWS)
         return torch.cat([self(rows[start : start + _CHUNK_ROWS]) for start in starts])
 
@@ -53,52 +77,125 @@ class Head(nn.Module):
         return torch.from_numpy(np.require(columns, np.float32, "W"))
 
 
-@dataclass(frozen=True)
-class Plan:
-    steps: int
-    batch_size: int
-
-    @classmethod
-    def for_rows(cls, rows: int) -> Self:
-        batch_size = min(rows, 1024 if rows > 50_000 else 256)
-        return cls(min(max(20 * rows // batch_size, 300), 8000), batch_size)
-
-
 def fit_head(
     head: Head,
-    training: tuple[np.ndarray, np.ndarray],
-    weights: np.ndarray | None,
-    validation: tuple[np.ndarray, np.ndarray],
+    training: Examples,
+    validation: Examples,
     seed: int,
     progress: Callable[[float], None],
 ) -> list[float]:
-    """Train, keep the weights with the least validation loss, and return that loss by epoch."""
-    rows, labels = training
+    """Train the head in place, and return its validation loss at evenly spaced checks."""
     random = np.random.default_rng(seed)
-    plan = Plan.for_rows(len(rows))
-    head.adapt(rows[random.permutation(len(rows))[:20_000]])
-    optimiser = Optimiser(head, 0.01, plan.steps)
+    count = len(training.rows)
+    head.standardise(training.rows[random.choice(count, min(count, _SAMPLE_ROWS), replace=False)])
+    steps_per_check, batch_size = _plan(count)
+    trainer = _Trainer(head, training, batch_size, steps_per_check * _CHECKS, random)
+    guessing_loss = _guessing_loss(training)
     curve: list[float] = []
-    best = None
-    batches = np.array_split(random.permutation(len(rows)), math.ceil(len(rows) / plan.batch_size))
-    for step in range(plan.steps):
-        batch = batches[step % len(batches)]
-        weight = None if weights is None else torch.from_numpy(weights[batch])
-        weighted_loss(head(rows[batch]), torch.from_numpy(labels[batch]), weight).backward()
-        optimiser.step()
-        if (step + 1) % len(batches) == 0 or step + 1 == plan.steps:
-            batches = np.array_split(random.permutation(len(rows)), len(batches))
-            head.eval()
-            loss = weighted_loss(
-                head.outputs(validation[0]), torch.tensor(validation[1]), None
-            ).item()
-            head.train()
-            if not math.isfinite(loss):
-                raise TrainingError("the head's loss is not finite")
-            if not curve or loss < min(curve):
-                best = weights_of(head)
-            curve.append(loss)
-            progress((step + 1) / plan.steps)
-    load_weights(head, best or {})
-    head.eval()
+    unexplained = 0.5
+    best = {}
+    for check in range(_CHECKS):
+        trainer.run(steps_per_check, _DECAY_PER_EPOCH * unexplained**2)
+        curve.append(_loss(trainer.average, validation))
+        checks_since_best = int(np.argmin(curve[::-1]))
+        if checks_since_best == 0:
+            best = weights_of(trainer.average)
+            unexplained = min(curve[-1] / guessing_loss, 1)
+        elif checks_since_best >= _PATIENCE:
+            break
+        progress((check + 1) / _CHECKS)
+    load_weights(head.eval(), best)
+    progress(1)
     return curve
+
+
+def _plan(rows: int) -> tuple[int, int]:
+    """Steps between checks, and the batch size: a dozen epochs, or fewer on a large table."""
+    steps = min(max(_STEPS * math.sqrt(rows), 300), 12_000)
+    batch_size = min(32 * math.ceil(_BATCH * math.sqrt(rows) / 32), 1024, rows)
+    return math.ceil(steps / _CHECKS), batch_size
+
+
+def _guessing_loss(examples: Examples) -> float:
+    """The loss of the best prediction that ignores the inputs, kept above zero."""
+    labels, weights = examples.labels, examples.weights
+    if labels.dtype == np.int64:
+        shares = np.bincount(labels, weights) / weights.sum(dtype=np.float64)
+        loss = -shares @ np.log(shares, where=shares > 0, out=np.zeros_like(shares))
+    else:
+        loss = np.cov(labels, aweights=weights, bias=True)
+    return max(float(loss), 1e-12)
+
+
+def _loss(head: Head, examples: Examples) -> float:
+    labels, weights = torch.tensor(examples.labels), torch.tensor(examples.weights)
+    loss = weighted_loss(head.outputs(examples.rows), labels, weights).item()
+    if not math.isfinite(loss):
+        raise TrainingError("the head's loss is not finite")
+    return loss
+
+
+class _Trainer:
+    """Takes a head through its steps, and keeps a running `average` of its weights."""
+
+    def __init__(
+        self,
+        head: Head,
+        examples: Examples,
+        batch_size: int,
+        steps: int,
+        random: np.random.Generator,
+    ) -> None:
+        self.average = copy.deepcopy(head).eval()
+        self._head = head.train()
+        self._examples = examples
+        self._optimiser = Soap(head, _LEARNING_RATE, steps)
+        self._errors = np.ones(len(examples.rows), np.float32)
+        self._batches = _batches(self._errors, batch_size, random)
+        self._steps_per_epoch = len(examples.rows) / batch_size
+        self._taken = 0
+        self._averaged, self._live = (
+            [tensor for tensor in module.state_dict().values() if tensor.is_floating_point()]
+            for module in (self.average, head)
+        )
+        # Where the processor multiplies bfloat16 it is twice as fast; elsewhere it is far slower.
+        self._bfloat16 = torch.cpu.get_capabilities().get("avx512_bf16", False)
+
+    def run(self, steps: int, decay_per_epoch: float) -> None:
+        for _ in range(steps):
+            self._backward(*next(self._batches))
+            self._optimiser.step(decay_per_epoch / self._steps_per_epoch / _LEARNING_RATE)
+            self._taken += 1
+            pull = min(1 / (_AVERAGED_SHARE * self._taken), 1)
+            torch._foreach_lerp_(self._averaged, self._live, pull)
+
+    def _backward(self, batch: np.ndarray, corrections: np.ndarray) -> None:
+        with torch.autocast("cpu", torch.bfloat16, enabled=self._bfloat16):
+            output = self._head(self._examples.rows.take(batch, axis=0)).float()
+        labels = torch.from_numpy(self._examples.labels[batch])
+        weights = torch.from_numpy(self._examples.weights[batch] * corrections)
+        output.retain_grad()
+        weighted_loss(output, labels, weights).backward()
+        sizes = torch.linalg.vector_norm(output.grad, dim=1).numpy()
+        self._errors[batch] = sizes * len(batch) / corrections
+
+
+def _batches(
+    errors: np.ndarray, size: int, random: np.random.Generator
+) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+    """Endless batches of row numbers, each with the weights that keep its gradient unbiased.
+
+    An epoch draws part of its rows uniformly, and the rest in proportion to `errors` [n] as the
+    caller has left them: the size of each row's gradient when it was last seen.
+    """
+    while True:
+        if not np.isfinite(errors).all():
+            raise TrainingError("the head's loss is not finite")
+        shares = errors + np.float32(1e-12)
+        visits = _UNIFORM_SHARE + (1 - _UNIFORM_SHARE) * shares / shares.mean()
+        ends = (np.cumsum(visits, dtype=np.float64) + random.random()).astype(np.int64)
+        order = np.repeat(np.arange(len(errors)), np.diff(ends, prepend=0))
+        random.shuffle(order)
+        for start in range(0, len(order) - size + 1, size):
+            batch = order[start : start + size]
+            yield batch, 1 / visits[batch]

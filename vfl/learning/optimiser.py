@@ -6,7 +6,7 @@ which costs each process seconds, and its bookkeeping outweighs the update of a 
 
 import numpy as np
 import torch
-from torch import nn
+from torch import Tensor, nn
 
 from vfl.learning.networks import Arrays
 
@@ -32,9 +32,14 @@ class Optimiser:
         self._taken = np.zeros((), np.float32)
         self._counters = [torch.from_numpy(self._taken)] * len(self._parameters)
 
+    @property
+    def rate(self) -> float:
+        """The learning rate of the next step."""
+        return self._learning_rate * one_cycle(int(self._taken), self._steps)
+
     def step(self) -> None:
         """Update the parameters from their gradients, then clear those."""
-        rate = self._learning_rate * one_cycle(int(self._taken), self._steps)
+        rate = self.rate
         self._taken += 1
         if not self._parameters:
             return
@@ -55,6 +60,10 @@ class Optimiser:
         )
         for parameter in self._parameters:
             parameter.grad = None
+
+    def moments(self, number: int) -> tuple[Tensor, Tensor]:
+        """The live running mean and mean square of one parameter's gradient."""
+        return self._means[number], self._squares[number]
 
     def state(self) -> Arrays:
         """A copy of everything that `load` needs to go on from here."""

@@ -11,7 +11,7 @@ from torch import nn
 from vfl.errors import ConfigError, StorageError
 from vfl.labels.target import Target
 from vfl.learning.calibration import Calibration, fit_blend
-from vfl.learning.heads import Head, Source, fit_head
+from vfl.learning.heads import Examples, Head, Source, fit_head
 from vfl.learning.networks import Arrays, ModelKind, load_weights, top_model, weights_of
 
 TopFactory = Callable[[int, int], nn.Module]
@@ -106,7 +106,13 @@ def fit_predictor(
     layers = list(hidden) if kind == "mlp" else []
     jobs = []
     if signatures is not None:
-        jobs.append((_Shape(source="signatures", width=bits, hidden=layers), signatures, None))
+        jobs.append(
+            (
+                _Shape(source="signatures", width=bits, hidden=[2 * n for n in layers]),
+                signatures,
+                None,
+            )
+        )
     if activations is not None:
         shape = _Shape(
             source="activations", width=activations[0].shape[1], hidden=None if top else layers
@@ -114,16 +120,11 @@ def fit_predictor(
         jobs.append((shape, activations, weights))
     heads, curves = [], {}
     for number, (shape, training, weight) in enumerate(jobs):
-        if class_weights is not None:
-            weight = class_weights[training[1]] * (1 if weight is None else weight)
-        if weight is not None:
-            weight = (weight / weight.mean()).astype(np.float32)
         head = shape.build(target.outputs, top, seed)
         curves[shape.source] = fit_head(
             head,
-            training,
-            weight,
-            (getattr(held_out, shape.source), truth),
+            _examples(*training, weight, class_weights),
+            _examples(getattr(held_out, shape.source), truth, None, class_weights),
             seed,
             lambda share, number=number: progress((number + share) / len(jobs)),
         )
@@ -136,3 +137,17 @@ def fit_predictor(
         heads,
         _Description(shapes=shapes, blend=blend.tolist(), calibration=calibration, curves=curves),
     )
+
+
+def _examples(
+    rows: np.ndarray,
+    labels: np.ndarray,
+    weights: np.ndarray | None,
+    class_weights: np.ndarray | None,
+) -> Examples:
+    combined = np.ones(len(labels), np.float32)
+    if weights is not None:
+        combined *= weights
+    if class_weights is not None:
+        combined *= class_weights[labels]
+    return Examples(rows, labels, combined / combined.mean())

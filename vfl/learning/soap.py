@@ -1,0 +1,96 @@
+"""SOAP (Vyas et al., 2024): AdamW run along the principal axes of each weight matrix's gradients.
+
+AdamW scales every weight's step separately, which suits it only where their gradients are
+uncorrelated. Rotating a matrix's rows and columns first makes that nearly true. A small network
+then needs less than half the steps, for a few small matrix products in each.
+"""
+
+import torch
+from torch import Tensor, nn
+
+from vfl.learning.optimiser import Optimiser
+
+_LARGEST_ROTATION = 512  # A longer side costs more to rotate than it saves.
+_OBSERVE_EVERY = 4
+_TURN_EVERY = 64
+_MEMORY = 0.95
+
+
+class _Axes:
+    """The principal axes of the rows of a stream of matrices [side, any]."""
+
+    def __init__(self, side: int) -> None:
+        self._rotates = 1 < side <= _LARGEST_ROTATION
+        self._covariance = torch.zeros(side, side) if self._rotates else torch.empty(0)
+        self._basis = torch.eye(len(self._covariance))
+
+    def observe(self, matrix: Tensor) -> None:
+        if self._rotates:
+            self._covariance.mul_(_MEMORY).add_(matrix @ matrix.T)
+
+    def into(self, matrix: Tensor) -> Tensor:
+        return self._basis.T @ matrix if self._rotates else matrix
+
+    def out_of(self, matrix: Tensor) -> Tensor:
+        return self._basis @ matrix if self._rotates else matrix
+
+    def turn(self, mean: Tensor, square: Tensor) -> None:
+        """Move to the latest axes, and carry AdamW's moments over to them."""
+        size = self._covariance.trace() if self._rotates else 0
+        if not 0 < size < torch.inf:
+            return
+        # The ridge keeps the solver away from the exact zeros of dead units.
+        basis = torch.linalg.eigh(self._covariance / size + 1e-9 * torch.eye(len(mean)))[1]
+        overlap = basis.T @ self._basis
+        mean.copy_(overlap @ mean)
+        square.copy_(overlap.square() @ square)
+        self._basis = basis
+
+
+class _Rotated:
+    """Stands in for a weight matrix: AdamW sees only `move`, its next change along the axes."""
+
+    def __init__(self, matrix: Tensor) -> None:
+        self.move = nn.Parameter(torch.zeros_like(matrix))
+        self._matrix = matrix
+        self._rows, self._columns = map(_Axes, matrix.shape)
+
+    def take_gradient(self, step: int, mean: Tensor, square: Tensor) -> None:
+        gradient, self._matrix.grad = self._matrix.grad, None
+        self.move.zero_()
+        if gradient is None:
+            return
+        if step % _OBSERVE_EVERY == 0:
+            self._rows.observe(gradient)
+            self._columns.observe(gradient.T)
+            # The axes change quickly at first.
+            if step % _TURN_EVERY == 0 or step.bit_count() == 1:
+                self._rows.turn(mean, square)
+                self._columns.turn(mean.T, square.T)
+        self.move.grad = self._rows.into(self._columns.into(gradient.T).T).contiguous()
+
+    def apply(self, decay: float) -> None:
+        change = self._rows.out_of(self._columns.out_of(self.move.data.T).T)
+        self._matrix.mul_(1 - decay).add_(change)
+
+
+class Soap:
+    """Steps like `Optimiser`, on the same schedule, for a fit that never has to resume."""
+
+    def __init__(self, module: nn.Module, learning_rate: float, steps: int) -> None:
+        trained = [p for p in module.parameters() if p.requires_grad]
+        self._rotated = [_Rotated(p) for p in trained if p.ndim == 2]
+        stepped = [r.move for r in self._rotated] + [p for p in trained if p.ndim != 2]
+        self._adam = Optimiser(nn.ParameterList(stepped), learning_rate, steps, weight_decay=0)
+        self._step = 0
+
+    @torch.no_grad()
+    def step(self, weight_decay: float) -> None:
+        """Update the parameters from their gradients, then clear those. Only matrices decay."""
+        for number, rotated in enumerate(self._rotated):
+            rotated.take_gradient(self._step, *self._adam.moments(number))
+        decay = weight_decay * self._adam.rate
+        self._adam.step()
+        for rotated in self._rotated:
+            rotated.apply(decay)
+        self._step += 1

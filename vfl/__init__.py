@@ -1,1 +1,17 @@
-"""Vertical federated learning on coresets."""
+"""Vertical federated learning on coresets. The names below load on first use."""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+from vfl.errors import VflError
+
+if TYPE_CHECKING:
+    from vfl.api import Coreset, Experiment, Launcher, Party, Run, select_coreset
+
+__all__ = ["Coreset", "Experiment", "Launcher", "Party", "Run", "VflError", "select_coreset"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in __all__:
+        raise AttributeError(f"module 'vfl' has no attribute {name!r}")
+    return getattr(importlib.import_module("vfl.api"), name)

@@ -18,6 +18,7 @@ from vfl.cli import (
     predict,
     reports,
 )
+from vfl.environment import DEFAULTS
 from vfl.errors import VflError, as_vfl_error
 
 app = typer.Typer(
@@ -34,7 +35,7 @@ for commands in (*_LOCAL, *_DEPLOYED):
 
 
 def main() -> None:
-    os.environ.setdefault("GRPC_VERBOSITY", "ERROR")
+    os.environ.update({**DEFAULTS, **os.environ})
     signal.signal(signal.SIGTERM, lambda number, _: sys.exit(128 + number))  # unwind and clean up
     try:
         app()

@@ -1,6 +1,5 @@
 """Experiments on this machine."""
 
-import itertools
 from collections.abc import Sequence
 from pathlib import Path
 from typing import Annotated, Literal
@@ -14,22 +13,18 @@ from vfl.local.launcher import Launcher
 app = typer.Typer()
 
 
-def _fresh(stem: str) -> Path:
-    names = (Path(f"{stem}-{number}") for number in itertools.count(1))
-    return next(name for name in names if not name.exists())
-
-
-def _run(launcher: Launcher, path: Path, assignments: Sequence[str], out: Path) -> None:
-    from vfl.cli.progress import job_progress
+def _run(launcher: Launcher, path: Path, assignments: Sequence[str], out: Path | None) -> None:
     from vfl.cli.summary import summary
     from vfl.config.experiment import Experiment
     from vfl.config.loading import load, parse_assignments
-    from vfl.local.runs import train
+    from vfl.local.runs import fresh_folder, train
+    from vfl.progress import job_progress
 
     def started(pids: dict[str, int]) -> None:
         typer.echo(", ".join(f"{name} (pid {pid})" for name, pid in pids.items()), err=True)
 
     experiment = load(Experiment, path, parse_assignments(assignments))
+    out = out or fresh_folder("runs/run")
     with job_progress() as show:
         report = train(experiment, out, launcher, show, started)
     typer.echo(f"\n{summary(report)}\n\nThe report and each party's part are in {out}")
@@ -43,9 +38,10 @@ def demo(
     """Train on synthetic tables of four organisations."""
     with Launcher() as launcher:
         from vfl.data.synthetic import write_demo
+        from vfl.local.runs import fresh_folder
         from vfl.storage.files import claim_folder
 
-        folder = out or _fresh("vfl-demo")
+        folder = out or fresh_folder("vfl-demo")
         claim_folder(folder)
         experiment = write_demo(folder / "data")
         typer.echo(
@@ -69,13 +65,17 @@ def split(
     columns: Annotated[
         list[str] | None, typer.Option(metavar="PARTY=COL,COL", help="Name a party's columns.")
     ] = None,
-    alpha: Annotated[float, typer.Option(help="For dirichlet: smaller is more uneven.")] = 1.0,
-    seed: Annotated[int, typer.Option(help="For random and dirichlet.")] = 0,
+    alpha: Annotated[
+        float | None, typer.Option(help="For dirichlet: smaller is more uneven. [default: 1]")
+    ] = None,
+    seed: Annotated[int | None, typer.Option(help="For random and dirichlet. [default: 0]")] = None,
     task: Annotated[str | None, typer.Option(help="[default: judged by the label]")] = None,
 ) -> None:
     """Cut one table into party files and a runnable experiment."""
     from vfl.data.partition import partition
 
+    if (alpha is not None and by != "dirichlet") or (seed is not None and by == "ranges"):
+        raise ConfigError(f"--{'seed' if alpha is None else 'alpha'} has no effect with --by {by}")
     named: dict[str, list[str]] = {}
     for entry in columns or ():
         party, equals, names = entry.partition("=")
@@ -91,8 +91,8 @@ def split(
         clients=clients,
         by=by,
         columns=named,
-        alpha=alpha,
-        seed=seed,
+        alpha=1.0 if alpha is None else alpha,
+        seed=seed or 0,
         task=task,
     )
     typer.echo(f"Wrote {experiment} and the parties' tables. Next: vfl run {experiment} --out RUN")
@@ -106,4 +106,4 @@ def run(
 ) -> None:
     """Run an experiment with all daemons on this machine."""
     with Launcher() as launcher:
-        _run(launcher, experiment, assignments or [], out or _fresh("runs/run"))
+        _run(launcher, experiment, assignments or [], out)

@@ -30,6 +30,10 @@ class Features:
             at += len(block)
         return prepared
 
+    def sample(self, rows: np.ndarray, about: int = 4096) -> np.ndarray:
+        """`take` of evenly spaced `rows`."""
+        return self.take(rows[:: max(1, len(rows) // about)])
+
     def chunks(self, rows: np.ndarray) -> Iterator[np.ndarray]:
         """The rows of `take(rows)`, in order, in blocks of about 16 MB."""
         step = self.preprocessor.block_rows

@@ -34,8 +34,12 @@ class LocalFederation:
     pids: dict[str, int]
     remote: Remote
 
-    def perform(self, job: Job, show: Show) -> None:
-        """Run a job. All data is the caller's own, so errors come with their private detail."""
+    def perform(self, job: Job, show: Show) -> list[str]:
+        """Run a job, and return the warnings that the parties logged.
+
+        All data is the caller's own, so errors come with their private detail.
+        """
+        starts = {log: log.stat().st_size for log in sorted(self.run.glob("logs/*.log"))}
         try:
             self.remote.submit(job)
             self.remote.follow(job.id, show, patience=0)
@@ -47,13 +51,11 @@ class LocalFederation:
                 party_state(self.run, name).explain(job.id, error) if name in self.pids else error
             )
             raise explained from None
-
-    def warnings(self, job: Job) -> list[str]:
-        return [
-            f"{name}: {warning}"
-            for name in self.pids
-            for warning in party_state(self.run, name).warnings(job.id)
-        ]
+        warnings = []
+        for log, start in starts.items():
+            lines = log.read_bytes()[start:].decode(errors="replace").splitlines()
+            warnings += [warning for line in lines if (warning := line.partition(" WARNING ")[2])]
+        return [warning.replace(f"job {job.id}: ", "") for warning in warnings]
 
 
 def _check_alive(launcher: Launcher, pids: dict[str, int]) -> None:

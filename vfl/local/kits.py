@@ -38,7 +38,7 @@ def write_identities(experiment: Experiment, kits: Path) -> None:
     }
     authority, roster = Authority.create("vfl run", LIFETIME), Roster(members=members)
     for name in members:
-        hosts = ["127.0.0.1"] if name == LOCAL_SERVER else []
+        hosts = ["127.0.0.1"] if name in (LOCAL_SERVER, LOCAL_OWNER) else []
         authority.write_kit(kits / name, name, roster, LIFETIME, hosts)
 
 

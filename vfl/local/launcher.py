@@ -12,6 +12,7 @@ from contextlib import suppress
 from pathlib import Path
 from typing import Any, Self
 
+from vfl.environment import DEFAULTS
 from vfl.errors import UnavailableError
 
 START_SECONDS = 120
@@ -26,7 +27,7 @@ class Launcher:
             [sys.executable, "-P", "-m", "vfl.local.zygote"],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            env={"GRPC_VERBOSITY": "ERROR", **os.environ, "GRPC_ENABLE_FORK_SUPPORT": "0"},
+            env={**DEFAULTS, **os.environ, "GRPC_ENABLE_FORK_SUPPORT": "0"},
             start_new_session=True,  # Ctrl-C is for the caller, who then ends the daemons
         )
         self._changed = threading.Condition()

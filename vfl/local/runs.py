@@ -6,10 +6,13 @@ RUN/logs/NAME.log
 RUN/parties/NAME/     each party's state, as a deployed daemon keeps it
 """
 
+import itertools
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
 from typing import Any
+
+import polars as pl
 
 from vfl.config.experiment import LOCAL_OWNER, Experiment
 from vfl.config.loading import load
@@ -21,11 +24,16 @@ from vfl.maths.prf import derive
 from vfl.scoring import Scorer
 from vfl.storage.files import claim_folder, write_yaml
 from vfl.storage.manifest import Manifest
-from vfl.storage.results import REPORT, read_report, write_report
+from vfl.storage.results import REPORT, read_report, write_frame, write_report
 from vfl.transport.remote import training_message
 from vfl.wire.federation_pb2 import Job
 
 EXPERIMENT = "experiment.yaml"
+
+
+def fresh_folder(stem: str) -> Path:
+    names = (Path(f"{stem}-{number}") for number in itertools.count(1))
+    return next(name for name in names if not name.exists())
 
 
 def train(
@@ -34,10 +42,16 @@ def train(
     launcher: Launcher,
     show: Show = lambda _: None,
     started: Callable[[dict[str, int]], None] = lambda _: None,
+    frames: Mapping[Path, pl.DataFrame] = {},
 ) -> dict[str, Any]:
-    """Run an experiment into a new folder, and return its report."""
+    """Run an experiment into a new folder, and return its report.
+
+    `frames` are tables to write into that folder first.
+    """
     names = roles(experiment)
     claim_folder(run)
+    for path, frame in frames.items():
+        write_frame(path, frame)
     write_yaml(run / EXPERIMENT, experiment.model_dump(mode="json", exclude_unset=True))
     for name in names:
         # With all data on one machine there is nothing to hide, and experiments should repeat.
@@ -45,9 +59,9 @@ def train(
     job = training_message(experiment.job)
     with local_federation(experiment, run, launcher) as federation:
         started(federation.pids)
-        federation.perform(job, show)
+        warnings = federation.perform(job, show)
     folder = party_state(run, LOCAL_OWNER).model(job.model, job.version)
-    report = {**read_report(folder), "pids": federation.pids}
+    report = {**read_report(folder), "warnings": warnings, "pids": federation.pids}
     write_report(run, report)
     return report
 
@@ -84,8 +98,7 @@ def scorer(
     with local_federation(experiment, run, launcher) as federation:
 
         def perform(job: Job) -> None:
-            federation.perform(job, show)
-            for warning in federation.warnings(job):
+            for warning in federation.perform(job, show):
                 warn(warning)
 
         yield Scorer(party_state(run, LOCAL_OWNER), manifest, settings, perform)

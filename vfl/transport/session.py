@@ -74,7 +74,7 @@ class Session:
                 raise UnavailableError(
                     f"heard nothing from {self.name_at(source)} in {quiet:.0f} s"
                 )
-            if quiet > timeout / 2:
+            if self.error is None:
                 self.post(Upstream(session=self.number, waiting=True))
         raise self.error
 

@@ -18,8 +18,8 @@ def activity(status: JobStatus) -> str:
 
 
 @contextmanager
-def job_progress() -> Iterator[Callable[[JobStatus], None]]:
-    console = Console(stderr=True, markup=False, highlight=False)
+def job_progress(visible: bool = True) -> Iterator[Callable[[JobStatus], None]]:
+    console = Console(stderr=True, quiet=not visible, markup=False, highlight=False)
     name = TextColumn("{task.description:<9}", markup=False)
     bars = Progress(name, BarColumn(), TimeElapsedColumn(), console=console, refresh_per_second=5)
     current: tuple[str, TaskID] | None = None

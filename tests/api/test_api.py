@@ -1,0 +1,112 @@
+import asyncio
+import subprocess
+import sys
+
+import numpy as np
+import pandas as pd
+import polars as pl
+import pytest
+from torch import nn
+
+import vfl
+from tests.support import make_tables, write_experiment
+
+MODELS = """
+from torch import nn
+
+def bottom(columns, cut):
+    return nn.Sequential(nn.Linear(columns, 24), nn.Tanh(), nn.Linear(24, cut))
+
+def top(inputs, outputs):
+    return nn.Sequential(nn.LayerNorm(inputs), nn.Linear(inputs, outputs))
+"""
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("api")
+    write_experiment(folder, make_tables(folder, rows=700), select={"size": 200})
+    return folder
+
+
+@pytest.fixture(scope="module")
+def from_files(folder, launcher):
+    return vfl.Experiment.from_yaml(folder / "experiment.yaml").run(folder / "a", launcher=launcher)
+
+
+def test_frames_give_the_files_result_inside_an_event_loop(folder, launcher, from_files):
+    experiment = vfl.Experiment(
+        "classification",
+        label_owner=vfl.Party(pd.read_parquet(folder / "owner.parquet"), label="y"),
+        clients={
+            "c0": vfl.Party(pd.read_parquet(folder / "c0.parquet").set_index("id")),
+            "c1": vfl.Party(pl.read_parquet(folder / "c1.parquet")),
+        },
+        select={"size": 200},
+    )
+
+    async def as_in_jupyter():
+        return experiment.run(folder / "b", launcher=launcher)
+
+    run = asyncio.run(as_in_jupyter())
+    assert run.metrics == from_files.metrics
+    assert run.selection.equals(from_files.selection)
+    assert run.selection.shape == (200, 2)
+    assert run.selection["weight"].sum() == run.report["rows"]["train"]
+
+
+def test_predict_on_listed_ids_and_other_data(folder, launcher, from_files):
+    known = from_files.rows["id"][:3].to_list()
+    predictions = from_files.predict([*known, "nobody"], launcher=launcher)
+    assert predictions["status"].to_list() == ["ok", "ok", "ok", "unmatched"]
+    later = pd.read_parquet(folder / "c1.parquet").query("id != @known[0]")
+    again = from_files.predict(pd.Series(known), data={"c1": later}, launcher=launcher)
+    assert again["status"].to_list() == ["unmatched", "ok", "ok"]
+    np.testing.assert_allclose(again[1:, -1], predictions[1:3, -1], atol=1e-4)
+
+
+@pytest.mark.parametrize("recipe", ["plain", "accurate"])
+def test_own_modules_train_and_predict(folder, launcher, recipe):
+    models = folder / "models.py"
+    models.write_text(MODELS)
+    own = {
+        "label_owner": {"top": f"{models}:top"},
+        "clients": {"c0": {"bottom": f"{models}:bottom"}},
+    }
+    experiment = vfl.Experiment.from_yaml(folder / "experiment.yaml")
+    experiment = experiment.replace(recipe=recipe, select={"size": None}, local=own)
+    run = experiment.run(folder / recipe, launcher=launcher)
+    test = run.rows.filter(part="test").join(pl.read_parquet(folder / "owner.parquet"), on="id")
+    right = run.predict(test, launcher=launcher)["prediction"] == test["y"]
+    assert right.mean() == pytest.approx(run.metrics["accuracy"])
+    assert right.mean() > 0.8
+
+
+def test_a_script_needs_no_main_guard(folder):
+    script = folder / "script.py"
+    script.write_text(
+        "import vfl\nprint('once')\n"
+        "print(vfl.Experiment.from_yaml('experiment.yaml').run().metrics['auc'] > 0.9)"
+    )
+    output = subprocess.check_output([sys.executable, script], cwd=folder, text=True)
+    assert output.split() == ["once", "True"]
+
+
+def test_mistakes_are_named_at_once():
+    with pytest.raises(vfl.VflError, match="did you mean 'recipe'"):
+        vfl.Experiment("regression", recipie="plain")
+    with pytest.raises(vfl.VflError, match="top level of a module"):
+        vfl.Party("a.csv", bottom=lambda columns, cut: nn.Linear(columns, cut))
+    with pytest.raises(vfl.VflError, match="cannot be converted"):
+        vfl.Party(pd.DataFrame({"id": [1, "b", 2.5]}))
+
+
+def test_a_coreset_of_arrays_finds_the_clusters():
+    rng = np.random.default_rng(0)
+    cluster = rng.choice(4, 2000, p=[0.7, 0.1, 0.1, 0.1])
+    points = 10 * rng.normal(size=(4, 6))[cluster] + rng.normal(size=(2000, 6))
+    rows, weights = vfl.select_coreset([points[:, :2], points[:, 2:]], cluster % 2, size=40)
+    assert len(rows) == 40
+    np.testing.assert_array_equal(np.bincount(cluster[rows], weights), np.bincount(cluster))
+    with pytest.raises(vfl.VflError, match="same rows"):
+        vfl.select_coreset([points, points[1:]])

@@ -1,0 +1,113 @@
+"""`vfl run` as separate processes."""
+
+import json
+import os
+import re
+import signal
+import subprocess
+import sys
+
+import psutil
+import pytest
+
+from tests.support import experiment, make_tables, wait_until, write_experiment
+from vfl.errors import ConfigError, DataError
+from vfl.local.runs import model_folder, train
+from vfl.storage.files import read_arrays
+
+VFL = [sys.executable, "-m", "vfl"]
+
+
+def alive(pid):
+    try:
+        return psutil.Process(pid).status() != psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return False
+
+
+def test_the_demo_runs_and_reports(tmp_path):
+    done = subprocess.run([*VFL, "demo"], cwd=tmp_path, capture_output=True, text=True)
+    assert done.returncode == 0, done.stderr
+    assert "synthetic" in done.stdout
+    report = json.loads((tmp_path / "vfl-demo-1/run/report.json").read_text())
+    assert report["metrics"]["test"]["auc"] > 0.85
+    assert {"aligned", "train", "validation", "test", "selected"} <= set(report["rows"])
+    stages = {"align", "select", "train", "refit", "evaluate", "total"}
+    assert all(report[cost][stage] > 0 for cost in ("seconds", "bytes") for stage in stages)
+    assert len(set(report["pids"].values())) == 5
+    assert not any(map(alive, report["pids"].values()))
+
+
+def test_help_imports_nothing_heavy():
+    code = "import sys, vfl.cli; print(*{'torch', 'numpy', 'polars', 'grpc'} & set(sys.modules))"
+    assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
+
+
+def test_the_same_seed_repeats_the_model(tmp_path, launcher):
+    values = make_tables(tmp_path, rows=500)
+
+    def weights(name, seed):
+        train(experiment(values, seed=seed, select={"size": 100}), tmp_path / name, launcher)
+        files = [("c0", "columns"), ("c1", "columns"), ("label_owner", "head")]
+        paths = [model_folder(tmp_path / name, party) / f"{f}.safetensors" for party, f in files]
+        return [{k: a.tobytes() for k, a in read_arrays(path, 1)[0].items()} for path in paths]
+
+    first = weights("first", 5)
+    assert weights("again", 5) == first
+    assert all(a != b for a, b in zip(weights("other", 6), first, strict=True))
+
+
+@pytest.mark.parametrize("clients", [1, 16])
+def test_one_client_or_sixteen(tmp_path, launcher, clients):
+    values = make_tables(tmp_path, rows=2000, clients=clients)
+    report = train(experiment(values), tmp_path / "run", launcher)
+    assert len(report["pids"]) == clients + 2
+    assert report["metrics"]["test"]["auc"] > 0.95
+
+
+def test_an_earlier_run_is_not_overwritten(tmp_path, launcher):
+    values = make_tables(tmp_path, rows=100)
+    with pytest.raises(ConfigError, match="already exists"):
+        train(experiment(values), tmp_path, launcher)
+
+
+def test_an_error_has_its_detail_only_for_the_owner_of_the_file(tmp_path, launcher):
+    values = make_tables(tmp_path, rows=100)
+    values["local"]["clients"]["c1"]["id"] = "customer_number"
+    with pytest.raises(DataError, match=r"c1: .*customer_number"):
+        train(experiment(values), tmp_path / "run", launcher)
+    for name in ("server", "label_owner", "c0", "c1"):
+        log = (tmp_path / "run/logs" / f"{name}.log").read_text()
+        assert "c1: " in log
+        assert ("customer_number" in log) == (name == "c1")
+
+
+@pytest.mark.parametrize(
+    ("victim", "number"),
+    [
+        ("c1", signal.SIGKILL),
+        ("server", signal.SIGKILL),
+        ("run", signal.SIGINT),
+        ("run", signal.SIGKILL),
+    ],
+)
+def test_no_process_outlives_a_death(tmp_path, victim, number):
+    values = make_tables(tmp_path, rows=300)
+    path = write_experiment(
+        tmp_path, values, recipe="plain", train={"steps": 10**7, "stop": "never"}
+    )
+    command = [*VFL, "run", path, "--out", tmp_path / "run"]
+    env = {**os.environ, "TMPDIR": str(tmp_path)}
+    with subprocess.Popen(command, stderr=subprocess.PIPE, text=True, env=env) as run:
+        try:
+            pids = {n: int(p) for n, p in re.findall(r"(\w+) \(pid (\d+)", run.stderr.readline())}
+            next(line for line in run.stderr if line.startswith("train"))
+            started = [child.pid for child in psutil.Process(run.pid).children(recursive=True)]
+            os.kill(pids.get(victim, run.pid), number)
+            assert run.wait(10) != 0
+            wait_until(lambda: not any(map(alive, started)), 10)
+        finally:
+            run.kill()
+        if victim != "run":
+            assert f"error: {victim}: its process was killed by SIGKILL" in run.stderr.read()
+            assert f"{victim}: " in (tmp_path / "run/logs/c0.log").read_text()

@@ -1,0 +1,31 @@
+import errno
+import os
+
+import numpy as np
+import pytest
+
+from vfl.errors import StorageError
+from vfl.storage.files import read_arrays, read_json, write_arrays, write_json
+
+
+def test_a_failed_write_keeps_the_old_file(tmp_path, monkeypatch):
+    def full(_):
+        raise OSError(errno.ENOSPC, "")
+
+    write_json(tmp_path / "a.json", {"n": 1}, 1)
+    monkeypatch.setattr(os, "fsync", full)
+    with pytest.raises(StorageError, match="No space left"):
+        write_json(tmp_path / "a.json", {"n": 2}, 1)
+    assert read_json(tmp_path / "a.json", 1) == {"n": 1}
+    assert [path.name for path in tmp_path.iterdir()] == ["a.json"]
+
+
+def test_another_format_or_a_damaged_file_is_refused(tmp_path):
+    path = tmp_path / "a.safetensors"
+    write_arrays(path, {"x": np.arange(6).reshape(2, 3).T}, 2)
+    assert read_arrays(path, 2)[0]["x"].tolist() == [[0, 3], [1, 4], [2, 5]]
+    with pytest.raises(StorageError, match="has format 2"):
+        read_arrays(path, 1)
+    path.write_bytes(path.read_bytes()[:-1])
+    with pytest.raises(StorageError, match="damaged"):
+        read_arrays(path, 2)

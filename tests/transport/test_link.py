@@ -1,0 +1,111 @@
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from vfl.errors import CancelledError, ProtocolError, UnavailableError
+from vfl.server.line import Line
+from vfl.server.meter import Meter
+from vfl.server.relay import Relay
+from vfl.transport import session as sessions
+from vfl.transport.channels import MAX_ENVELOPE_BYTES
+from vfl.transport.link import CHUNK_BYTES, Link
+from vfl.transport.packing import pack_array, pack_rows, unpack_array, unpack_rows
+from vfl.transport.sealing import Seal
+from vfl.transport.session import FIRST_CLIENT, OWNER, Session
+from vfl.wire.federation_pb2 import Frame, Job, Start
+from vfl.wire.jobs_pb2 import Tally
+from vfl.wire.session_pb2 import Ack, Array, Rows
+
+START = Start(job=Job(timeout=60), parties=["server", "owner", "a", "b"])
+
+
+def pair(start=START):
+    """A client's link, the envelopes that it posts, and the label owner's link."""
+    posted, links = [], []
+    for seat in (FIRST_CLIENT, OWNER):
+        session = Session(1, start, posted.append)
+        session.seals[FIRST_CLIENT, OWNER] = Seal(bytes(32))
+        links.append(Link(session, seat))
+    return links[0], posted, links[1]
+
+
+def deliver(posted, link):
+    for envelope in posted:
+        for frame in envelope.frames:
+            link.session.deliver(frame)
+
+
+@pytest.mark.parametrize("size", [0, CHUNK_BYTES - 20, CHUNK_BYTES, 9 * CHUNK_BYTES + 1])
+def test_a_message_of_any_size_travels_in_small_envelopes(size):
+    client, posted, owner = pair()
+    values = np.random.default_rng(0).integers(256, size=size, dtype=np.uint8)
+    client.send(OWNER, pack_array(values))
+    deliver(posted, owner)
+    assert max(envelope.ByteSize() for envelope in posted) < MAX_ENVELOPE_BYTES
+    np.testing.assert_array_equal(unpack_array(owner.recv(FIRST_CLIENT, Array)), values)
+
+
+@pytest.mark.parametrize("attack", ["alter", "replay", "drop", "truncate"])
+def test_interference_is_noticed(attack):
+    client, posted, owner = pair()
+    client.send(OWNER, Rows(mask=bytes(CHUNK_BYTES + 100)))
+    first = posted[0].frames[0]
+    if attack == "alter":
+        first.payload = first.payload[:-1] + bytes([first.payload[-1] ^ 1])
+    first.more = attack != "truncate"
+    deliver({"replay": [posted[0], *posted], "drop": posted[1:]}.get(attack, posted), owner)
+    with pytest.raises(ProtocolError, match="altered, repeated or dropped"):
+        owner.recv(FIRST_CLIENT, Rows)
+
+
+def test_a_message_of_another_type_is_refused():
+    client, posted, owner = pair()
+    client.send(OWNER, Ack())
+    deliver(posted, owner)
+    with pytest.raises(ProtocolError, match="a sent no valid Rows"):
+        owner.recv(FIRST_CLIENT, Rows)
+
+
+def test_nothing_goes_to_a_party_without_a_seal():
+    client, posted, _ = pair()
+    with pytest.raises(KeyError):
+        client.send(FIRST_CLIENT + 1, Ack())
+    assert not posted
+
+
+def test_waiting_ends(monkeypatch):
+    monkeypatch.setattr(sessions, "BACKSTOP_SECONDS", 0)
+    *_, owner = pair(Start(job=Job(timeout=0.05), parties=START.parties))
+    with pytest.raises(UnavailableError, match="nothing from a"):
+        owner.recv(FIRST_CLIENT, Ack)
+    owner.session.abort(CancelledError("cancelled"))
+    with pytest.raises(CancelledError):
+        owner.recv(FIRST_CLIENT, Ack)
+
+
+def test_the_relay_gathers_a_step_and_keeps_each_clients_order():
+    lines = [Line(name, None) for name in START.parties[1:]]
+    relay = Relay(Session(1, START, None), lines, Meter(Tally()))
+    for seat, payload, gather in [(2, b"a1", 1), (2, b"a2", 0), (2, b"a3", 1), (3, b"b1", 1)]:
+        assert lines[0].outbox.empty()
+        relay.route(seat, [Frame(source=seat, target=OWNER, payload=payload, gather=gather)])
+    assert [frame.payload for frame in lines[0].outbox.get_nowait().frames] == [b"a1", b"a2", b"b1"]
+    assert lines[0].outbox.empty()
+
+
+@settings(derandomize=True, max_examples=50, deadline=None)
+@given(st.lists(st.booleans(), max_size=200), st.binary(max_size=30))
+def test_rows_round_trip_and_garbage_is_refused(mask, garbage):
+    rows = np.flatnonzero(mask)
+    np.testing.assert_array_equal(unpack_rows(pack_rows(rows[::-1], len(mask)), len(mask)), rows)
+    with pytest.raises(ProtocolError):
+        unpack_rows(Rows(mask=garbage), 10_000)
+    with pytest.raises(ProtocolError):
+        unpack_rows(pack_rows(rows, len(mask) + 8), len(mask))
+
+
+@pytest.mark.parametrize("array", [Array(dtype="O"), Array(dtype="<f4", shape=[2], data=b"x")])
+def test_a_malformed_array_is_refused(array):
+    with pytest.raises(ProtocolError):
+        unpack_array(array)

@@ -1,0 +1,75 @@
+"""An experiment built in Python."""
+
+import copy
+from collections.abc import Mapping
+from os import PathLike
+from pathlib import Path
+from typing import Any, Self
+
+import polars as pl
+
+from vfl.api.party import Party
+from vfl.api.run import Run, launching
+from vfl.config import experiment as config
+from vfl.config.loading import load, merged, read_yaml, validate
+from vfl.local.launcher import Launcher
+from vfl.local.runs import fresh_folder, train
+from vfl.progress import job_progress
+
+
+class Experiment:
+    """`settings` are the keys of an experiment's YAML file, with sections as dictionaries."""
+
+    def __init__(
+        self,
+        task: str,
+        *,
+        label_owner: Party | None = None,
+        clients: Mapping[str, Party] | None = None,
+        **settings: Any,
+    ) -> None:
+        self._owner, self._clients = label_owner, clients or {}
+        self._settings = {"task": task, **settings}
+        self._resolve(Path())  # mistakes show where they are made
+
+    @classmethod
+    def from_yaml(cls, path: str | PathLike[str]) -> Self:
+        local = load(config.Experiment, Path(path)).model_dump(
+            include={"local"}, exclude_unset=True
+        )
+        values = read_yaml(Path(path)) | local  # as written, so that another recipe can replace it
+        return cls(values.pop("task")).replace(**values)
+
+    def replace(self, **settings: Any) -> Self:
+        """A copy with other settings. Sections are merged."""
+        other = copy.copy(self)
+        other._settings = merged(self._settings, settings)
+        other._resolve(Path())
+        return other
+
+    def run(
+        self,
+        out: str | PathLike[str] | None = None,
+        *,
+        progress: bool = True,
+        launcher: Launcher | None = None,
+    ) -> Run:
+        """Train with all daemons on this machine, into the new folder `out`."""
+        folder = fresh_folder("runs/run") if out is None else Path(out)
+        experiment, frames = self._resolve(folder.absolute())
+        with launching(launcher) as started, job_progress(progress) as show:
+            train(experiment, folder, started, show, frames=frames)
+        return Run(folder)
+
+    def _resolve(self, run: Path) -> tuple[config.Experiment, dict[Path, pl.DataFrame]]:
+        frames: dict[Path, pl.DataFrame] = {}
+        local: dict[str, Any] = {}
+        if self._owner:
+            local["label_owner"] = self._owner.values(run / "data/label_owner.parquet", frames)
+        if self._clients:
+            local["clients"] = {
+                name: party.values(run / f"data/{name}.parquet", frames)
+                for name, party in self._clients.items()
+            }
+        values = merged(self._settings, {"local": local} if local else {})
+        return validate(config.Experiment, values, "the experiment"), frames

@@ -1,0 +1,62 @@
+"""A party's data, as a path or a frame."""
+
+from collections.abc import Sequence
+from os import PathLike
+from pathlib import Path
+from typing import TYPE_CHECKING, Any, TypeAlias
+
+import polars as pl
+
+from vfl.errors import ConfigError, DataError
+
+if TYPE_CHECKING:
+    import pandas as pd
+
+Data: TypeAlias = "str | PathLike[str] | pl.DataFrame | pd.DataFrame"
+
+
+def to_polars(frame: "pl.DataFrame | pd.DataFrame") -> pl.DataFrame:
+    """A pandas index becomes columns if it has names."""
+    if isinstance(frame, pl.DataFrame):
+        return frame
+    if not type(frame).__module__.startswith("pandas"):
+        raise ConfigError(f"data must be a path or a pandas or polars frame, not {type(frame)}")
+    try:
+        named = all(name is not None and name not in frame for name in frame.index.names)
+        return pl.from_pandas(frame, include_index=named)
+    except (TypeError, ValueError) as error:  # as for a column that mixes numbers and text
+        raise DataError("a pandas frame cannot be converted", str(error)) from None
+
+
+def _importable(function: Any) -> Any:
+    """Daemons are other processes, so they find a party's own model by its name."""
+    if not callable(function):
+        return function
+    if function.__module__ == "__main__" or not function.__qualname__.isidentifier():
+        raise ConfigError(f"move {function.__name__} to the top level of a module, and import it")
+    return f"{function.__module__}:{function.__name__}"
+
+
+class Party:
+    """One party's table. `options` are the keys of a data set, such as `exclude` or `bottom`."""
+
+    def __init__(
+        self,
+        data: Data,
+        *,
+        id: str | Sequence[str] = "id",
+        label: str | None = None,
+        **options: Any,
+    ) -> None:
+        self.data = Path(data).absolute() if isinstance(data, str | PathLike) else to_polars(data)
+        self.options = {"id": id if isinstance(id, str) else list(id)}
+        self.options |= {key: _importable(value) for key, value in options.items()}
+        if label is not None:
+            self.options["label"] = label
+
+    def values(self, spill: Path, frames: dict[Path, pl.DataFrame]) -> dict[str, Any]:
+        """This party's settings. A frame is entered in `frames`, to be written to `spill`."""
+        if isinstance(self.data, Path):
+            return {"data": self.data, **self.options}
+        frames[spill] = self.data
+        return {"data": spill, **self.options}

@@ -1,0 +1,91 @@
+"""A finished run."""
+
+import warnings
+from collections.abc import Iterable, Mapping
+from contextlib import AbstractContextManager, ExitStack, nullcontext
+from os import PathLike
+from pathlib import Path
+from tempfile import TemporaryDirectory
+from typing import Any
+
+import polars as pl
+
+from vfl.api.party import Data, to_polars
+from vfl.config.experiment import LOCAL_OWNER
+from vfl.config.loading import validate
+from vfl.config.source import Source
+from vfl.data.table import read_ids
+from vfl.local.kits import local_data
+from vfl.local.launcher import Launcher
+from vfl.local.runs import experiment_of, model_folder, scorer
+from vfl.scoring import with_key_columns
+from vfl.storage.results import ROWS, read_frame, read_report, write_frame
+
+
+def launching(launcher: Launcher | None) -> AbstractContextManager[Launcher]:
+    return nullcontext(launcher) if launcher else Launcher()
+
+
+class Run:
+    """The folder that `Experiment.run` or `vfl run` wrote."""
+
+    def __init__(self, folder: str | PathLike[str]) -> None:
+        self.folder = Path(folder).absolute()
+        self._key = local_data(experiment_of(self.folder)).label_owner.id_columns
+        self.report: dict[str, Any] = read_report(self.folder)
+
+    def __repr__(self) -> str:
+        scores = ", ".join(f"{name}={value:.4g}" for name, value in self.metrics.items())
+        return f"Run({str(self.folder)!r}: {scores})"
+
+    @property
+    def metrics(self) -> dict[str, float]:
+        """The scores on the test rows."""
+        return self.report["metrics"]["test"]
+
+    @property
+    def rows(self) -> pl.DataFrame:
+        """Each matched id with its `part`, and its `weight` if it was selected."""
+        rows = read_frame(model_folder(self.folder, LOCAL_OWNER) / ROWS)
+        return with_key_columns(rows, self._key)
+
+    @property
+    def selection(self) -> pl.DataFrame:
+        """The selected ids, and how many training rows each stands for."""
+        return self.rows.drop_nulls("weight").drop("part")
+
+    def predict(
+        self,
+        ids: "Data | Iterable[str | int]",
+        *,
+        data: Mapping[str, Data] | None = None,
+        launcher: Launcher | None = None,
+    ) -> pl.DataFrame:
+        """One row for each id: its status, prediction and probabilities.
+
+        `ids` is a list, or a table with the label owner's id columns. `data` gives parties, by
+        name, other tables than those they trained on.
+        """
+        with ExitStack() as stack:
+            started = stack.enter_context(launching(launcher))
+            scratch = Path(stack.enter_context(TemporaryDirectory(prefix="vfl-")))
+            changes = {
+                f"local.{'' if name == LOCAL_OWNER else 'clients.'}{name}.data": _as_file(
+                    table, scratch / f"party-{number}.parquet"
+                )
+                for number, (name, table) in enumerate((data or {}).items())
+            }
+            if not isinstance(ids, str | PathLike) and not hasattr(ids, "columns"):
+                ids = pl.DataFrame({self._key[0]: pl.Series(values=ids, strict=False)})
+            source = {"data": _as_file(ids, scratch / "ids.parquet"), "id": self._key}
+            asked = read_ids(validate(Source, source, "ids"))
+            experiment = experiment_of(self.folder, changes)
+            with scorer(experiment, self.folder, started, warn=warnings.warn) as model:
+                return with_key_columns(model.predict(asked), self._key)
+
+
+def _as_file(data: Any, spill: Path) -> Path:
+    if isinstance(data, str | PathLike):
+        return Path(data).absolute()
+    write_frame(spill, to_polars(data))
+    return spill

@@ -2,6 +2,7 @@
 
 import time
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from typing import Any, TypeVar
 
@@ -62,13 +63,13 @@ def main() -> None:
 def _against_faiss(bits: int) -> dict[str, Any]:
     medoids, queries = np.split(_uniform(MEDOIDS + ROWS, bits), [MEDOIDS])
     ours, (_, distance) = _timed(partial(nearest, queries, medoids), repeats=3)
-    theirs, (expected, _) = _timed(_faiss_search(queries, medoids), repeats=3)
+    theirs, expected = _timed(_faiss_search(queries, medoids), repeats=3)
     return {
         "bits": bits,
         "seconds": ours,
         "faiss_seconds": theirs,
         "speedup": theirs / ours,
-        "equal": np.array_equal(distance, expected[:, 0]),
+        "equal": np.array_equal(distance, expected),
     }
 
 
@@ -88,11 +89,22 @@ def _cluster(rows: int) -> list[dict[str, Any]]:
     return [result | {"excess": result["cost"] / results[0]["cost"] - 1} for result in results]
 
 
-def _faiss_search(queries: np.ndarray, medoids: np.ndarray) -> Callable[[], Any]:
-    faiss.omp_set_num_threads(thread_count())
+def _faiss_search(queries: np.ndarray, medoids: np.ndarray) -> Callable[[], np.ndarray]:
+    """A search that returns distances, with the queries split among threads as ours are.
+
+    Faiss's own threads meet at a barrier every 32 queries, which stalls them on a busy machine.
+    """
     index = faiss.IndexBinaryFlat(64 * medoids.shape[1])
     index.add(medoids.view(np.uint8))
-    return partial(index.search, queries.view(np.uint8), 1)
+    parts = np.array_split(queries.view(np.uint8), 8 * thread_count())
+
+    def search() -> np.ndarray:
+        with ThreadPoolExecutor(thread_count(), "faiss", faiss.omp_set_num_threads, (1,)) as pool:
+            return np.concatenate(
+                list(pool.map(lambda part: index.search(part, 1)[0][:, 0], parts))
+            )
+
+    return search
 
 
 def _uniform(rows: int, bits: int) -> np.ndarray:

@@ -16,14 +16,15 @@ from vfl.maths.simd import (
     differences,
     load,
     minimum,
-    multiply,
+    shift_in,
     splat,
     store,
 )
 
 MAX_BITS = 4096
 
-_PLACES = 1 << 19  # fill the low bits of a 32-bit key; the other 13 hold a distance
+_PLACE_BITS = 32 - MAX_BITS.bit_length()  # what a distance leaves of a 32-bit key
+_PLACES = 1 << _PLACE_BITS
 _TRANSPOSED = 512  # 64 x 64 bit squares transposed together; they stay in cache
 
 
@@ -129,7 +130,8 @@ def _scan(
                     total = add(total, differences(load(tile, w), splat(medoids[j, w])))
                 for w in range(4, words):
                     total = add(total, differences(load(tile, w), splat(medoids[j, w])))
-                best = minimum(best, add(multiply(total, splat(_PLACES)), splat(place)))
+                keys = shift_in(total, splat(place << (32 - _PLACE_BITS)), splat(_PLACE_BITS))
+                best = minimum(best, keys)
             store(tile, words, best)
             for lane in range(count):
                 row, key = rows[start + lane], tile[words, lane]

@@ -83,6 +83,12 @@ def _address(context: Any, builder: ir.IRBuilder, signature: Any, args: Any) -> 
     return builder.gep(builder.bitcast(data, _VECTOR.as_pointer()), [args[1]])
 
 
+@intrinsic
+def shift_in(_typing: Any, high: Any, low: Any, count: Any) -> Any:
+    """Shift `high` left by `count` bits, and fill those from the top of `low`."""
+    return _vector(_vector, _vector, _vector), lambda _c, b, _s, args: _call(b, "fshl", *args)
+
+
 def _binary(operation: Callable[[ir.IRBuilder, ir.Value, ir.Value], ir.Value]) -> Any:
     def define(_typing: Any, left: Any, right: Any) -> Any:
         return _vector(_vector, _vector), lambda _c, builder, _s, args: operation(builder, *args)
@@ -90,13 +96,12 @@ def _binary(operation: Callable[[ir.IRBuilder, ir.Value, ir.Value], ir.Value]) -
     return intrinsic(define)
 
 
-def _count_differences(builder: ir.IRBuilder, left: ir.Value, right: ir.Value) -> ir.Value:
-    kind = ir.FunctionType(_VECTOR, [_VECTOR])
-    ctpop = cgutils.get_or_insert_function(builder.module, kind, f"llvm.ctpop.v{LANES}i32")
-    return builder.call(ctpop, [builder.xor(left, right)])
+def _call(builder: ir.IRBuilder, name: str, *args: ir.Value) -> ir.Value:
+    kind = ir.FunctionType(_VECTOR, [_VECTOR] * len(args))
+    function = cgutils.get_or_insert_function(builder.module, kind, f"llvm.{name}.v{LANES}i32")
+    return builder.call(function, args)
 
 
 add = _binary(ir.IRBuilder.add)
-multiply = _binary(ir.IRBuilder.mul)
-minimum = _binary(lambda builder, a, b: builder.select(builder.icmp_unsigned("<", a, b), a, b))
-differences = _binary(_count_differences)
+minimum = _binary(lambda builder, a, b: _call(builder, "umin", a, b))
+differences = _binary(lambda builder, a, b: _call(builder, "ctpop", builder.xor(a, b)))

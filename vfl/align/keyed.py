@@ -1,37 +1,57 @@
 """Server-aided set intersection (Kamara, Mohassel, Raykova and Sadeghian, 2014).
 
-The parties hash their ids under a fresh key that the server never sees, and the server intersects
-the hashes. It learns the sizes of the sets and overlaps; a party learns the common ids.
+The parties hash their ids under a fresh key that the server never sees. The clients upload their
+tokens once, and the server looks up each of the label owner's queries among them. It learns the
+sizes of the sets and overlaps; a party learns the common ids. No token goes to a client, who knows
+the key and could test guesses against it.
 """
 
 import secrets
+from collections.abc import Iterator
 
 import numpy as np
 import polars as pl
 
+from vfl.align.tokens import TokenSet, pack_places, receive_tokens
 from vfl.maths.prf import keyed_hash
-from vfl.maths.sets import token_order
+from vfl.maths.sets import common
 from vfl.transport.link import Link
-from vfl.transport.packing import unpack_rows
 from vfl.transport.session import OWNER, SERVER
-from vfl.wire.align_pb2 import MatchKey, Tokens
+from vfl.wire.align_pb2 import MatchKey, Places
 from vfl.wire.instruction_pb2 import Instruction
-from vfl.wire.session_pb2 import Rows
 
 
-def at_owner(link: Link, ids: pl.Series) -> np.ndarray:
-    key = secrets.token_bytes(32)
-    link.send_each(dict.fromkeys(link.session.clients, MatchKey(key=key)))
-    link.send(SERVER, Instruction(stage=link.stage, intersect=True))
-    return _common_rows(link, ids, key)
+class AtOwner:
+    def __init__(self, link: Link) -> None:
+        self._link, self._key = link, secrets.token_bytes(32)
+        link.send_each(dict.fromkeys(link.session.clients, MatchKey(key=self._key)))
+
+    def find(self, ids: pl.Series, last: bool) -> np.ndarray:
+        link = self._link
+        link.send(SERVER, Instruction(stage=link.stage, intersect=True))
+        asked = TokenSet(keyed_hash(self._key, ids))
+        link.send(SERVER, asked.message(last))
+        return asked.rows_named(link.recv(SERVER, Places))
 
 
-def at_client(link: Link, ids: pl.Series) -> np.ndarray:
-    return _common_rows(link, ids, link.recv(OWNER, MatchKey).key)
+def at_client(link: Link, ids: pl.Series) -> Iterator[np.ndarray]:
+    held = TokenSet(keyed_hash(link.recv(OWNER, MatchKey).key, ids))
+    link.send(SERVER, held.message())
+    answer = Places()
+    while not answer.last:
+        answer = link.recv(SERVER, Places)
+        yield held.rows_named(answer)
 
 
-def _common_rows(link: Link, ids: pl.Series, key: bytes) -> np.ndarray:
-    tokens = keyed_hash(key, ids)
-    order = token_order(tokens)  # sorted by hash, the tokens say nothing of the file's order
-    link.send(SERVER, Tokens(tokens=tokens.take(order, axis=0).tobytes()))
-    return order[unpack_rows(link.recv(SERVER, Rows), len(ids))]
+class AtServer:
+    def __init__(self, link: Link) -> None:
+        self._link = link
+        self._held: list[np.ndarray] = []
+
+    def answer(self) -> None:
+        link, clients = self._link, self._link.session.clients
+        held = self._held or [receive_tokens(link, seat)[0] for seat in clients]
+        asked, last = receive_tokens(link, OWNER)
+        masks = zip([*clients, OWNER], common([*held, asked]), strict=True)
+        link.send_each({seat: pack_places(np.flatnonzero(mask), last) for seat, mask in masks})
+        self._held = [] if last else held

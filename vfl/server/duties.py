@@ -1,24 +1,25 @@
 """The server's own part in a session: it does what the label owner instructs, in order."""
 
+import json
 from collections.abc import Callable
+from importlib.metadata import version
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from vfl.align import keyed
 from vfl.errors import ProtocolError
 from vfl.maths.lsh import allocate
 from vfl.maths.prf import derive
-from vfl.maths.sets import common
 from vfl.storage.checkpoints import Checkpoints
 from vfl.storage.files import Arrays, prefixed, read_arrays, section, write_arrays
+from vfl.storage.manifest import Manifest
 from vfl.storage.state import State
 from vfl.transport.handshake import introduce
 from vfl.transport.link import Link
 from vfl.transport.mix import ServerMix
-from vfl.transport.packing import pack_rows
 from vfl.transport.session import OWNER
-from vfl.wire.align_pb2 import Tokens
-from vfl.wire.federation_pb2 import Job
+from vfl.wire.federation_pb2 import Job, Start
 from vfl.wire.instruction_pb2 import Instruction, Portion, Share
 from vfl.wire.jobs_pb2 import Tally
 
@@ -33,6 +34,7 @@ def perform(link: Link, state: State, tally: Callable[[], Tally]) -> None:
     job = link.session.start.job
     introduce(link)
     part = _part(state, job)
+    matcher = keyed.AtServer(link)
     mix: ServerMix | None = None
     top: ServerTop | None = None
     while True:
@@ -40,7 +42,7 @@ def perform(link: Link, state: State, tally: Callable[[], Tally]) -> None:
         link.stage = instruction.stage
         match instruction.WhichOneof("task"):
             case "intersect":
-                _intersect(link)
+                matcher.answer()
             case "apportion":
                 shares = [message.share for message in link.gather(Share)]
                 portions = [Portion(units=n) for n in allocate(shares, instruction.apportion)]
@@ -59,6 +61,7 @@ def perform(link: Link, state: State, tally: Callable[[], Tally]) -> None:
             case "save" if job.kind == Job.TRAINING:
                 with state.new_model(job.model, job.version) as folder:
                     write_arrays(folder / PART_FILE, part, PART_FORMAT)
+                    _manifest(link.session.start).write(folder)
                 link.send(OWNER, tally())
             case "finish":
                 return
@@ -73,18 +76,19 @@ def _part(state: State, job: Job) -> Arrays:
     return read_arrays(state.model(job.model, job.version) / PART_FILE, PART_FORMAT)[0]
 
 
+def _manifest(start: Start) -> Manifest:
+    return Manifest(
+        model=start.job.model,
+        version=start.job.version,
+        submitter=start.submitter,
+        clients=list(start.job.clients),
+        settings=json.loads(start.job.settings),
+        software={"vfl": version("vfl")},
+        data_fingerprint=None,
+    )
+
+
 def _top() -> "type[ServerTop]":
     from vfl.server.top import ServerTop  # nothing else makes the server import torch
 
     return ServerTop
-
-
-def _intersect(link: Link) -> None:
-    seats, sets = [OWNER, *link.session.clients], []
-    for seat in seats:
-        tokens = link.recv(seat, Tokens).tokens
-        if len(tokens) % 16:
-            raise ProtocolError(f"{link.session.name_at(seat)} sent malformed tokens")
-        sets.append(np.frombuffer(tokens, np.uint64).reshape(-1, 2))
-    masks = zip(seats, common(sets), strict=True)
-    link.send_each({seat: pack_rows(mask, len(mask)) for seat, mask in masks})

@@ -21,11 +21,15 @@ class Manifest(BaseModel):
     clients: list[str]
     settings: dict[str, Any]
     software: dict[str, str]
-    data_fingerprint: str  # of this party's own table
+    data_fingerprint: str | None  # of this party's own table; the server has none
 
     @property
     def job(self) -> Job:
         return Job.model_validate(self.settings)
+
+    @property
+    def reference(self) -> str:
+        return f"{self.model}@{self.version}"
 
     def write(self, folder: Path) -> None:
         write_json(folder / FILE, self.model_dump(mode="json"), FORMAT)

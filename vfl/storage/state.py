@@ -7,11 +7,15 @@ from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
+from pydantic import TypeAdapter, ValidationError
+
+from vfl.config.base import Name, suggestion
 from vfl.errors import ConfigError, VflError, error_for
 from vfl.storage.files import read_json, storage_errors, sync_folder, write_json
 
 SECRET_FORMAT = 1
 NOTES_FORMAT = 1
+_NAMES = TypeAdapter(list[Name])
 
 
 class State:
@@ -62,9 +66,27 @@ class State:
     def ledger(self, dataset: str) -> Path:
         return self.folder / "ledgers" / dataset
 
+    @property
+    def matches(self) -> Path:
+        return self.folder / "matches"
+
+    def models(self) -> list[str]:
+        return [name for name in _visible(self.folder / "models") if self.versions(name)]
+
     def versions(self, model: str) -> list[str]:
         """Oldest first."""
-        return sorted(path.name for path in (self.folder / "models" / model).glob("[!.]*"))
+        return _visible(self.folder / "models" / model)
+
+    def find_model(self, reference: str) -> Path:
+        """The folder of `NAME@VERSION`, or of the latest version of `NAME`."""
+        try:
+            model, *wanted = _NAMES.validate_python(reference.split("@", 1))
+        except ValidationError:
+            raise ConfigError("a model is named as NAME or NAME@VERSION", reference[:200]) from None
+        if not (versions := self.versions(model)):
+            hint = suggestion(model, known) if (known := self.models()) else "it has none at all"
+            raise ConfigError(f"it has no model {model}", hint)
+        return self.model(model, (wanted or versions)[-1])
 
     def model(self, model: str, version: str) -> Path:
         folder = self.folder / "models" / model / version
@@ -86,3 +108,14 @@ class State:
                     sync_folder(folder.parent)
         finally:
             shutil.rmtree(draft, ignore_errors=True)
+
+    def delete_model(self, model: str, version: str) -> None:
+        """The version goes all at once. What its job exposed stays in the ledgers."""
+        folder = self.model(model, version)
+        with storage_errors("delete"):
+            hidden = folder.rename(folder.with_name(f".{version}.deleted"))
+            shutil.rmtree(hidden)
+
+
+def _visible(folder: Path) -> list[str]:
+    return sorted(path.name for path in folder.glob("[!.]*"))

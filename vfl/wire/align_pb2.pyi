@@ -13,10 +13,40 @@ class MatchKey(_message.Message):
     def __init__(self, key: _Optional[bytes] = ...) -> None: ...
 
 class Tokens(_message.Message):
-    __slots__ = ("tokens",)
+    __slots__ = ("tokens", "last")
     TOKENS_FIELD_NUMBER: _ClassVar[int]
+    LAST_FIELD_NUMBER: _ClassVar[int]
     tokens: bytes
-    def __init__(self, tokens: _Optional[bytes] = ...) -> None: ...
+    last: bool
+    def __init__(self, tokens: _Optional[bytes] = ..., last: _Optional[bool] = ...) -> None: ...
+
+class Places(_message.Message):
+    __slots__ = ("gaps", "last")
+    GAPS_FIELD_NUMBER: _ClassVar[int]
+    LAST_FIELD_NUMBER: _ClassVar[int]
+    gaps: bytes
+    last: bool
+    def __init__(self, gaps: _Optional[bytes] = ..., last: _Optional[bool] = ...) -> None: ...
+
+class Points(_message.Message):
+    __slots__ = ("points", "more")
+    POINTS_FIELD_NUMBER: _ClassVar[int]
+    MORE_FIELD_NUMBER: _ClassVar[int]
+    points: bytes
+    more: bool
+    def __init__(self, points: _Optional[bytes] = ..., more: _Optional[bool] = ...) -> None: ...
+
+class Digest(_message.Message):
+    __slots__ = ("digest",)
+    DIGEST_FIELD_NUMBER: _ClassVar[int]
+    digest: bytes
+    def __init__(self, digest: _Optional[bytes] = ...) -> None: ...
+
+class Kept(_message.Message):
+    __slots__ = ("kept",)
+    KEPT_FIELD_NUMBER: _ClassVar[int]
+    kept: bool
+    def __init__(self, kept: _Optional[bool] = ...) -> None: ...
 
 class Spelling(_message.Message):
     __slots__ = ("shape",)

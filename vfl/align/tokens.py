@@ -1,0 +1,59 @@
+"""What the ways of matching share: ids as sorted tokens, and answers as places among them."""
+
+import zlib
+
+import numpy as np
+
+from vfl.errors import ProtocolError
+from vfl.maths.sets import common, token_order
+from vfl.transport.link import Link
+from vfl.wire.align_pb2 import Places, Tokens
+
+TOKEN_BYTES = 16
+
+
+class TokenSet:
+    """Tokens, uint64 [n, 2], in sorted order, which says nothing of the order of a file."""
+
+    def __init__(self, tokens: np.ndarray) -> None:
+        self._rows = token_order(tokens)
+        self.tokens = tokens.take(self._rows, axis=0)
+
+    def message(self, last: bool = False) -> Tokens:
+        return Tokens(tokens=self.tokens.tobytes(), last=last)
+
+    def places_in(self, others: np.ndarray) -> np.ndarray:
+        """For each row, the place of its token among the sorted `others`, or -1."""
+        mine, theirs = common([self.tokens, others])
+        places = np.full(len(mine), -1)
+        places[self._rows[mine]] = np.flatnonzero(theirs)
+        return places
+
+    def rows_at(self, places: np.ndarray) -> np.ndarray:
+        return self._rows[places]
+
+    def rows_named(self, answer: Places) -> np.ndarray:
+        count = len(self._rows)
+        try:
+            gaps = np.frombuffer(zlib.decompressobj().decompress(answer.gaps, 4 * count + 4), "<u4")
+        except (zlib.error, ValueError):
+            raise ProtocolError("a list of matched rows is malformed") from None
+        places = gaps.cumsum(dtype=np.int64) - 1
+        if not gaps.all() or places.max(initial=-1) >= count:
+            raise ProtocolError("a list of matched rows names a row twice or one that is not there")
+        return self._rows[places]
+
+
+def pack_places(places: np.ndarray, last: bool) -> Places:
+    """Ascending places. Unlike a bit mask, they cost a small query nothing for a large table."""
+    gaps = np.diff(places, prepend=-1).astype("<u4")
+    return Places(gaps=zlib.compress(gaps.tobytes(), level=1), last=last)
+
+
+def receive_tokens(link: Link, seat: int) -> tuple[np.ndarray, bool]:
+    """Sorted tokens, and whether they are the last query."""
+    message = link.recv(seat, Tokens)
+    tokens = message.tokens
+    if len(tokens) % TOKEN_BYTES:
+        raise ProtocolError(f"{link.session.name_at(seat)} sent malformed tokens")
+    return np.frombuffer(tokens, "<u8").reshape(-1, 2), message.last

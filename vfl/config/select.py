@@ -1,18 +1,28 @@
-"""The `select` section of a job."""
+"""The `select` section of a job, and the label owner's file of precomputed rows."""
 
 from typing import Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from vfl.config.base import Settings, suggestion
+from vfl.config.base import Name, Settings, suggestion
+from vfl.config.source import Source
 
 DEFAULT_SHARE = 0.02
 DEFAULT_LEAST_ROWS = 1000
 MAX_BITS = 4096
+MAX_CLUSTERS = 1024
 
 # The settings that each method reads. Any other is refused, so none is silently ignored.
+_WEIGHTED = {"size", "weights"}
+_HACORE = {"bits", "allocation", "hashing", "budget", "search", "update", "iterations"}
 METHOD_SETTINGS: dict[str, set[str]] = {
-    "hacore": {"size", "bits", "allocation", "budget", "search", "update", "iterations"},
+    "hacore": _WEIGHTED | _HACORE,
+    "treecss": _WEIGHTED | {"clusters"},
+    "vcoreset": _WEIGHTED,
+    "leverage": _WEIGHTED | {"penalty"},
+    "lewis": _WEIGHTED | {"penalty", "variant"},
+    "precomputed": _WEIGHTED,
+    "plugin": _WEIGHTED | {"plugin", "options"},
     "random": {"size"},
     "rotating": {"size"},
     "all": set(),
@@ -25,10 +35,14 @@ class Select(Settings):
     """How the rows to train on are chosen."""
     size: float | None = Field(None, gt=0)
     """A share of the training rows below 1, or a count. Left out: 2%, but at least 1,000."""
+    weights: Literal["method", "equal"] = "method"
+    """`equal` drops the method's weights: each of m rows stands for N / m."""
     bits: int | None = Field(None, ge=1, le=MAX_BITS)
     """The length of a row's signature over all parties. Left out: the recipe's."""
     allocation: Literal["variance", "average"] = "variance"
     """Whether a party's share of the bits follows its spread, or is equal."""
+    hashing: Literal["quantiles", "origin"] = "quantiles"
+    """Where hyperplanes cut: at random quantiles, or through the origin as in the paper."""
     budget: Literal["proportional", "equal"] = "proportional"
     """How the medoids are divided among the classes."""
     search: Literal["auto", "exact", "index", "tree"] = "auto"
@@ -37,6 +51,16 @@ class Select(Settings):
     """The medoid update; `counting` is the paper's bit counting."""
     iterations: int | None = Field(None, ge=1, le=100)
     """Rounds of k-medoids."""
+    clusters: int | None = Field(None, ge=1, le=MAX_CLUSTERS)
+    """TreeCSS's clusters at each party. Left out: the fewest that fill `size`."""
+    penalty: float | None = Field(None, ge=0, le=1e12)
+    """The lambda in `leverage` and `lewis` scores. Left out: `model.penalty`, or else 1."""
+    variant: Literal["augmented", "plain", "sqlev"] = "augmented"
+    """AugLewis, Lewis weights without the penalty, or the square root of the leverage."""
+    plugin: Name | None = None
+    """The name of an installed method, which each party's policy must enable."""
+    options: dict[Name, str] | None = Field(None, max_length=64)
+    """The plug-in's own settings, as text."""
 
     @field_validator("method")
     @classmethod
@@ -58,10 +82,19 @@ class Select(Settings):
             set(type(self).model_fields) - METHOD_SETTINGS[self.method] - {"method"},
             f"with method {self.method}",
         )
+        if self.variant != "augmented":
+            self.refuse(["penalty"], f"with variant {self.variant}")
+        if self.method == "plugin" and self.plugin is None:
+            raise ValueError("method plugin needs the plug-in's name in select.plugin")
         return self
 
+    @property
+    def needs_consent(self) -> str | None:
+        """What a policy must list: a plug-in runs code, and TreeCSS describes every row."""
+        return "treecss" if self.method == "treecss" else self.plugin
+
     def rows(self, training_rows: int) -> int:
-        """How many rows to select."""
+        """The most rows that may be selected."""
         if self.method in ("all", "none"):
             return training_rows if self.method == "all" else 0
         if self.size is None:
@@ -69,3 +102,15 @@ class Select(Settings):
         else:
             wanted = max(round(self.size * training_rows), 1) if self.size < 1 else int(self.size)
         return min(wanted, training_rows)
+
+
+class PrecomputedRows(Source):
+    weight: str | None = None
+    """The column of weights. Rows where it is empty are not selected. Left out: equal weights."""
+    uses_labels: bool = True
+    """Whether true labels had a say in the rows or weights. If so, protected jobs refuse them."""
+
+    @model_validator(mode="after")
+    def _no_features(self) -> Self:
+        self.refuse(["include", "exclude", "types", "date_format"], "on a file of rows")
+        return self

@@ -16,7 +16,8 @@ from tests.encoders.tiny_models import noise, picture
 
 pytestmark = pytest.mark.skipif(not find_spec("ray"), reason="needs the ray extra")
 
-IMAGES = [picture(noise(seed)) for seed in range(300)]
+# Two blocks, the second of which is one whole batch.
+IMAGES = [picture(noise(seed)) for seed in range(266)]
 
 
 def on_cluster(model, address):
@@ -38,7 +39,7 @@ def test_a_cluster_encodes_as_this_machine_does(run, image_model, tmp_path, monk
     monkeypatch.delattr(column, "encode_locally")
     with local_ray() as address:
         settings = on_cluster(image_model, address)
-        with pytest.raises(DataError, match="row 301"):
+        with pytest.raises(DataError, match="row 267"):
             run(values, settings)
     # The cluster is gone, so these are the features that it left in the cache.
     np.testing.assert_allclose(run(IMAGES, settings), expected, atol=1e-5)

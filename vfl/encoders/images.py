@@ -6,8 +6,8 @@ import logging
 import math
 
 import numpy as np
-import tifffile
 from PIL import Image, ImageOps, UnidentifiedImageError
+from tifffile import PHOTOMETRIC, TiffFile
 
 from vfl.config.encoder import ImageInput
 from vfl.encoders.sources import Source, unreadable
@@ -18,6 +18,7 @@ log = logging.getLogger(__name__)
 MAX_VALUES = 2**28
 WHITE = 255
 TIFF_SIGNATURES = (b"II*\0", b"MM\0*", b"II+\0", b"MM\0+")
+NOT_BRIGHTNESS = (PHOTOMETRIC.PALETTE, PHOTOMETRIC.SEPARATED, PHOTOMETRIC.MINISWHITE)
 
 
 def load_image(source: Source, settings: ImageInput) -> np.ndarray:
@@ -56,11 +57,11 @@ def _decode_npy(content: bytes) -> np.ndarray:
 
 
 def _decode_tiff(content: bytes) -> np.ndarray:
-    with tifffile.TiffFile(io.BytesIO(content)) as file:
+    with TiffFile(io.BytesIO(content)) as file:
         series = file.series[0]
         _check_layout(series.shape, series.dtype)
-        if series.keyframe.photometric.name in ("PALETTE", "SEPARATED", "MINISWHITE"):
-            return _decode_picture(content)  # These values are not brightnesses.
+        if series.keyframe.photometric in NOT_BRIGHTNESS:
+            return _decode_picture(content)
         return series.asarray(maxworkers=1)
 
 

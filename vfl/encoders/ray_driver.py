@@ -65,8 +65,8 @@ def run(request: Request, sources: pl.DataFrame) -> Iterator[str]:
         num_cpus=0 if on_gpus else 1,
         num_gpus=1 if on_gpus else 0,
     )
-    for batch in replies.iter_batches(batch_size=None, batch_format="pyarrow", prefetch_batches=0):
-        yield from batch["reply"].to_pylist()
+    for batch in replies.iter_batches(batch_size=None, prefetch_batches=0):
+        yield from batch["reply"]
 
 
 def _failure(error: VflError) -> Reply:

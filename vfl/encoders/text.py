@@ -8,7 +8,7 @@ import torch
 from transformers import AutoTokenizer
 
 from vfl.config.encoder import TextEncoder
-from vfl.encoders.pretrained import blaming, choose_device, choose_dtype, load_model
+from vfl.encoders.pretrained import blaming, choose_device, choose_dtype, load_model, place
 from vfl.encoders.sources import Source
 from vfl.encoders.weights import locate, read_settings
 
@@ -23,7 +23,8 @@ class TextModel:
         self.batch_size = settings.batch_size or BATCH_SIZE[self._device.type]
         folder = locate(settings.model)
         with blaming(settings.model):
-            self._model = load_model(folder).to(self._device, choose_dtype(settings, self._device))
+            dtype = choose_dtype(settings, self._device)
+            self._model = place(load_model(folder), self._device, dtype)
             tokenizer = AutoTokenizer.from_pretrained(
                 folder, trust_remote_code=False, local_files_only=True
             )

@@ -9,7 +9,7 @@ import torch
 
 from vfl.config.encoder import ImageEncoder
 from vfl.encoders.images import WHITE, band_count, load_image
-from vfl.encoders.pretrained import blaming, choose_device, choose_dtype, load_model
+from vfl.encoders.pretrained import blaming, choose_device, choose_dtype, load_model, place
 from vfl.encoders.sources import Source
 from vfl.encoders.weights import locate, read_settings
 
@@ -48,12 +48,15 @@ class ImageModel:
     def infer(self, batch: np.ndarray) -> np.ndarray:
         with blaming(self._settings.model):
             pixels = (torch.from_numpy(batch).to(self._device).float() - self._mean) / self._std
+            if self._device.type == "cuda":
+                # A GPU picks kernels by shape and each rounds differently, so every batch is full.
+                pixels = pixels[torch.arange(self.batch_size) % len(batch)]
             states = self._network(pixels.to(self._dtype).permute(0, 3, 1, 2))
-            return _pool(states.float()).cpu().numpy()
+            return _pool(states.float())[: len(batch)].cpu().numpy()
 
     def _build(self, model: Any) -> Network:
         # A model of images and text, such as CLIP, has a part for each.
-        model = getattr(model, "vision_model", model).to(self._device, self._dtype)
+        model = place(getattr(model, "vision_model", model), self._device, self._dtype)
         resizable = "interpolate_pos_encoding" in inspect.signature(model.forward).parameters
         options = {"interpolate_pos_encoding": True} if resizable else {}
         return lambda pixels: model(pixel_values=pixels, **options).last_hidden_state

@@ -1,0 +1,245 @@
+"""Speed against the peers, on a slow link and at scale, side by side in one run.
+
+    python -m benchmarks.speed FOLDER --peers PYTHON --psi PYTHON [--only PART ...]
+
+`--peers` is the interpreter of an environment with NVIDIA FLARE, and `--psi` that of one with
+openmined-psi. Our side keeps TLS and sealing on. Run it on an idle machine.
+"""
+
+import argparse
+import json
+import shutil
+import subprocess
+import sys
+import time
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from functools import cached_property
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+from benchmarks import scale, workload
+from benchmarks.harness import kept, markdown, parties, run, verdict
+from benchmarks.slow_link import ROUND_TRIP_SECONDS, SlowLauncher
+from benchmarks.tables import DATA
+from vfl.local.launcher import Launcher
+
+Row = tuple[str, str, str, str, str]
+STEPS = {256: 2000, 1024: 1000}
+STALENESS = 8
+# The fewest epochs in which tuned plain SplitNN reaches 92% on Covertype.
+PLAIN_TO_92 = {"recipe": "plain", "train": {"epochs": 12, "stop": "never"}}
+OPENMINED = """
+import time, private_set_intersection.python as psi
+ids = [str(number) for number in range(50_000)]
+start = time.perf_counter()
+client, server = psi.client.CreateWithNewKey(True), psi.server.CreateWithNewKey(True)
+setup = server.CreateSetupMessage(1e-9, len(ids), ids)
+found = client.GetIntersection(setup, server.ProcessRequest(client.CreateRequest(ids)))
+print((time.perf_counter() - start) * 1_000_000 / len(found))
+"""
+
+
+def accuracy(report: dict[str, Any]) -> float:
+    return 100 * report["metrics"]["test"]["accuracy"]
+
+
+def step_rate(report: dict[str, Any]) -> float:
+    return report["steps"] / report["seconds"]["train"]
+
+
+def faster(name: str, ours: str, theirs: str, ratio: float, target: float, ok: bool = True) -> Row:
+    return name, ours, theirs, f"{ratio:.1f}x (target {target:g}x)", verdict(ok and ratio >= target)
+
+
+def within(name: str, ours: str, theirs: str, ratio: float, limit: float) -> Row:
+    return name, ours, theirs, f"{ratio:.2f}x (at most {limit:g}x)", verdict(ratio <= limit)
+
+
+@dataclass
+class Bench:
+    folder: Path
+    peers: Path
+    psi: Path
+
+    @cached_property
+    def covertype(self) -> Path:
+        return parties("covtype", self.folder)
+
+    def once(self, name: str, measure: Callable[[], Any]) -> Any:
+        return kept(self.folder / "speed" / f"{name}.json", measure)
+
+    def ours(self, name: str, changes: dict[str, Any], kind: type[Launcher] = Launcher) -> Any:
+        """A report on Covertype, with the seconds from the launcher's start as `wall`."""
+
+        def measure() -> dict[str, Any]:
+            start = time.perf_counter()
+            with kind() as launcher:
+                report = run(self.covertype, changes, self.folder / "run", launcher)
+            return {**report, "wall": time.perf_counter() - start}
+
+        return self.once(name, measure)
+
+    def peer(self, script: str, batch: int) -> dict[str, Any]:
+        command = [self.peers, DATA.parent / "peers" / f"{script}.py", "--label", "Cover_Type"]
+        command += ["--data", DATA / "covtype.parquet", "--batch", batch, "--steps", STEPS[batch]]
+
+        def measure() -> Any:
+            done = subprocess.run(list(map(str, command)), capture_output=True, check=True)
+            return json.loads(done.stdout.splitlines()[-1])
+
+        return self.once(f"{script}-{batch}", measure)
+
+    def command(self, *changes: str) -> dict[str, Any]:
+        """`vfl run` on Covertype: seconds to its first stage and to its end, and its report."""
+        out = self.folder / "run"
+        shutil.rmtree(out, ignore_errors=True)
+        command = [sys.executable, "-m", "vfl", "run", self.covertype, "--out", out, *changes]
+        start = time.perf_counter()
+        with subprocess.Popen(command, stdout=subprocess.PIPE, stderr=subprocess.STDOUT) as process:
+            lines = [(time.perf_counter() - start, line) for line in process.stdout or ()]
+        first_stage = next(seconds for seconds, line in lines if line.startswith(b"read"))
+        report = json.loads((out / "report.json").read_text())
+        return {**report, "wall": time.perf_counter() - start, "start": first_stage}
+
+    def steps(self) -> Iterator[Row]:
+        for batch, target in ((256, 3), (1024, 2)):
+            ours = self.ours(f"steps-{batch}", workload.settings(batch, STEPS[batch]))
+            flare, gloo = (
+                self.peer("nvflare_splitnn", batch),
+                self.peer("torch_gloo_splitnn", batch),
+            )
+            loss = ours["curves"]["train"][-1]
+            yield faster(
+                f"SplitNN steps/s, batch {batch:,}",
+                f"{step_rate(ours):.0f} (loss {loss:.2f})",
+                f"FLARE {flare['steps_per_s']:.0f}, gloo without TLS {gloo['steps_per_s']:.0f} "
+                f"(loss {flare['final_loss']:.2f})",
+                step_rate(ours) / flare["steps_per_s"],
+                target,
+                loss <= flare["final_loss"],
+            )
+
+    def to_accuracy(self) -> Iterator[Row]:
+        ours = self.once("accurate", lambda: self.command("--set", "recipe=accurate"))
+        plain, flare = self.ours("plain", PLAIN_TO_92), self.peer("nvflare_splitnn", 1024)
+        theirs = flare["wall_s"] + (plain["steps"] - flare["steps"]) / flare["steps_per_s"]
+        yield faster(
+            "Covertype, command to 92%",
+            f"{ours['wall']:.1f} s ({accuracy(ours):.1f}%)",
+            f"FLARE {theirs:.0f} s, scaled to {plain['steps']:,} steps ({accuracy(plain):.1f}%)",
+            theirs / ours["wall"],
+            5,
+            accuracy(ours) >= 92,
+        )
+
+    def slow_link(self) -> Iterator[Row]:
+        ours = self.ours("accurate-slow", {"recipe": "accurate"}, SlowLauncher)
+        plain = self.ours("plain", PLAIN_TO_92)
+        sample = {"recipe": "plain", "train": {"steps": 300, "stop": "never"}}
+        short = self.ours("plain-slow", sample, SlowLauncher)
+        theirs = short["wall"] + (plain["steps"] - short["steps"]) / step_rate(short)
+        yield faster(
+            "the same at 50 ms and 100 Mbit/s",
+            f"{ours['wall']:.1f} s ({accuracy(ours):.1f}%)",
+            f"plain {theirs:.0f} s, scaled from {short['steps']} steps",
+            theirs / ours["wall"],
+            15,
+            accuracy(ours) >= 92,
+        )
+        pipelined = {**PLAIN_TO_92, "codec": "int8", "train.staleness": STALENESS}
+        stale = self.ours("pipelined-slow", pipelined, SlowLauncher)
+        yield faster(
+            f"steps/s on that link, int8, staleness {STALENESS}",
+            f"{step_rate(stale):.0f} ({accuracy(stale):.1f}%)",
+            f"one round trip a step: {1 / ROUND_TRIP_SECONDS:.0f} ({accuracy(plain):.1f}%)",
+            step_rate(stale) * ROUND_TRIP_SECONDS,
+            4,
+            accuracy(stale) >= accuracy(plain) - 0.3,
+        )
+
+    def start_up(self) -> Iterator[Row]:
+        def importing() -> float:
+            code = "import torch; torch.optim.Adam(torch.nn.Linear(1, 1).parameters())"
+            start = time.perf_counter()
+            subprocess.run([sys.executable, "-c", code], check=True)
+            return time.perf_counter() - start
+
+        def starting() -> float:
+            return self.command("--set", "recipe=paper", "--set", "train.steps=1")["start"]
+
+        ours = self.once("start", lambda: median(starting() for _ in range(3)))
+        theirs = self.once("import", lambda: median(importing() for _ in range(3)))
+        name = "`vfl run` to its first stage"
+        yield within(
+            name, f"{ours:.1f} s", f"torch and an optimiser {theirs:.1f} s", ours / theirs, 1.5
+        )
+
+    def selection(self) -> Iterator[Row]:
+        from benchmarks.hamming import faiss_seconds
+
+        ours = self.once("accurate", lambda: self.command("--set", "recipe=accurate"))
+        seconds, theirs = (
+            ours["seconds"]["select"],
+            self.once("faiss", lambda: faiss_seconds(406_000, 8_100)),
+        )
+        name = "Covertype's select stage"
+        yield within(
+            name, f"{seconds:.2f} s", f"one Faiss search {theirs:.2f} s", seconds / theirs, 2
+        )
+
+    def size(self) -> Iterator[Row]:
+        small = self.once("rows-1m", lambda: scale.measure(self.folder, 1_000_000))
+        theirs = self.once(
+            "psi", lambda: float(subprocess.check_output([self.psi, "-c", OPENMINED]))
+        )
+        seconds = small["seconds"]["align"]
+        name = "`keyed` alignment, 1M ids x 5 parties"
+        yield faster(
+            name, f"{seconds:.1f} s", f"OpenMined PSI {theirs:.0f} s, scaled", theirs / seconds, 50
+        )
+
+        large = self.once("rows-10m", lambda: scale.measure(self.folder, 10_000_000))
+        times = [report["seconds"]["total"] for report in (large, small)]
+        yield within("10M rows against 1M", *(f"{t:.0f} s" for t in times), times[0] / times[1], 13)
+        peaks = large["peak_bytes"]
+        client = max(peak for name, peak in peaks.items() if name.startswith("client"))
+        for name, peak, limit in [
+            ("a client's peak memory at 10M", client, 1.5 * 4e7 * scale.COLUMNS + 1e9),
+            ("the server's", peaks["server"], 2e9),
+        ]:
+            yield within(
+                name, f"{peak / 1e9:.2f} GB", f"limit {limit / 1e9:.1f} GB", peak / limit, 1
+            )
+
+    def clients(self) -> Iterator[Row]:
+        def seconds(count: int) -> float:
+            with Launcher() as launcher:
+                path = parties("covtype", self.folder, count)
+                return run(path, {}, self.folder / "run", launcher)["seconds"]["total"]
+
+        many, few = (
+            self.once("clients-16", lambda: seconds(16)),
+            self.once("clients-4", lambda: seconds(4)),
+        )
+        yield within("16 clients against 4", f"{many:.1f} s", f"{few:.1f} s", many / few, 4)
+
+
+PARTS = ("steps", "to_accuracy", "slow_link", "start_up", "selection", "size", "clients")
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("folder", type=Path, help="keeps the party files and finished measurements")
+    parser.add_argument("--peers", type=Path, required=True)
+    parser.add_argument("--psi", type=Path, required=True)
+    parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
+    options = parser.parse_args()
+    bench = Bench(options.folder.absolute(), options.peers, options.psi)
+    rows = [row for part in options.only for row in getattr(bench, part)()]
+    print(markdown(["measure", "ours", "against", "ratio", ""], rows))
+
+
+if __name__ == "__main__":
+    main()

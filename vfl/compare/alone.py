@@ -1,0 +1,70 @@
+"""What the label owner achieves without a federation, on the federation's rows and split."""
+
+import time
+from collections.abc import Iterable
+from pathlib import Path
+
+import numpy as np
+import polars as pl
+
+from vfl.compare.measures import TRAINING_STAGES
+from vfl.compare.population import held_by_all
+from vfl.compare.store import Report
+from vfl.config.experiment import Experiment
+from vfl.config.party import cores
+from vfl.data.features import Features
+from vfl.data.preprocessing import Preprocessor
+from vfl.errors import DataError
+from vfl.label_owner.table import draw_split, read_labelled
+from vfl.labels.target import Target
+from vfl.learning import boosting, metrics
+from vfl.local.kits import local_data
+from vfl.party.tables import encoded
+
+MOST_ROWS = 1_000_000
+
+
+def label_owner_alone(
+    experiment: Experiment, clients: Iterable[str], cache: Path
+) -> tuple[Report, pl.Series]:
+    """A report like a run's, and the ids of the test rows."""
+    local, job = local_data(experiment), experiment.job
+    owner = local.label_owner
+    labelled = read_labelled(owner, job, owner.encoders)
+    table = labelled.table
+    common = held_by_all(table.ids, (local.clients[name] for name in clients)).arg_true().to_numpy()
+    if not len(common):
+        raise DataError("the parties have no ids in common")
+    rows, labels = draw_split(owner, job, table, common), labelled.labels.gather(common)
+    target = Target.fit(job.task, labels, rows.train, owner.positive)
+    truth = target.encode(labels)
+
+    started = time.monotonic()
+    frame, index = encoded(
+        table,
+        common,
+        owner.encoders,
+        folder=owner.data.parent,
+        cache=local.cache or cache,
+        threads=cores(),
+        progress=lambda _: None,
+    )
+    features = Features(frame, Preprocessor.fit(frame, index[rows.train]), index)
+    if features.width:
+        # The federation uses the validation rows to stop and calibrate, so this model has them too.
+        known = np.concatenate([rows.train, rows.validation])
+        test = features.take(rows.test), truth[rows.test]
+        scores = boosting.alone(
+            target, features.take(known), truth[known], *test, job.seed, MOST_ROWS, cores()
+        )
+    else:
+        scores = metrics.constant_guess(target, truth[rows.train], truth[rows.test])
+    nothing = dict.fromkeys(TRAINING_STAGES, 0)
+    report = {
+        "metrics": {"main": metrics.main_metric(target), "test": scores},
+        "rows": {"aligned": len(common), "test": len(rows.test), "exposed": 0},
+        "steps": 0,
+        "bytes": nothing,
+        "seconds": nothing | {"train": round(time.monotonic() - started, 3)},
+    }
+    return report, table.ids.gather(common[rows.test])

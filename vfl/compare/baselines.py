@@ -1,0 +1,65 @@
+"""The baselines, each as changes to the reference experiment."""
+
+from dataclasses import dataclass, field
+from typing import Any, Literal
+
+from vfl.compare.population import owner_has_columns
+from vfl.config.comparison import Baseline
+from vfl.config.experiment import LOCAL_OWNER, Experiment
+from vfl.local.kits import local_data
+
+Procedure = Literal["run", "equal-bytes", "label-owner-alone"]
+
+PROBE_STEPS = 20
+# Few steps are affordable, so the batch size matters more than usual.
+_EQUAL_BYTES_BATCHES = (64, 256)
+_UNPROTECTED = {"refit": "none", "privacy.label_epsilon": "off"}
+_UNTRAINED = {"model.top": None, "train": None}
+
+
+@dataclass(frozen=True)
+class Derived:
+    name: str
+    changes: dict[str, Any]
+    procedure: Procedure = "run"
+    tune: list[dict[str, Any]] = field(default_factory=lambda: [{}])
+
+
+def derive(baseline: Baseline, reference: Experiment) -> list[Derived]:
+    clients = list(reference.clients or local_data(reference).clients)
+    match baseline:
+        case "random" | "rotating":
+            # The reference's refit is kept unless it is the one that leans on signatures.
+            fit = _UNPROTECTED if reference.refit in ("selected", "signatures") else {}
+            select = {"select": None, "select.method": baseline}
+            return [Derived(baseline, {**select, "select.size": reference.select.size, **fit})]
+        case "equal-bytes":
+            length = {"train.epochs": None, "train.steps": PROBE_STEPS, "train.stop": "never"}
+            changes = {"select": None, "select.method": "all", **_UNPROTECTED, **length}
+            sizes = [reference.train.batch_size] if reference.train.batch_size else []
+            tune = [{"train.batch_size": size} for size in sizes or _EQUAL_BYTES_BATCHES]
+            return [Derived(baseline, changes, "equal-bytes", tune)]
+        case "signatures":
+            hacore = {} if reference.select.method == "hacore" else {"select": None}
+            return [Derived(baseline, {**hacore, **_untrained(reference), "refit": "signatures"})]
+        case "zero-steps":
+            refit = {"refit": "selected"} if reference.refit == "none" else {}
+            return [Derived(baseline, {**_untrained(reference), "train.steps": 0, **refit})]
+        case "label-owner-alone":
+            return [Derived(baseline, {}, "label-owner-alone")]
+        case "each-alone":
+            return [Derived(f"only {name}", {"clients": [name]}) for name in clients]
+        case "leave-one-out":
+            others = {name: [other for other in clients if other != name] for name in clients}
+            left = [
+                Derived(f"without {n}", {"clients": rest}) for n, rest in others.items() if rest
+            ]
+            if owner_has_columns(reference):
+                columns = {"local.label_owner.include": [], "local.label_owner.encoders": None}
+                left.append(Derived(f"without {LOCAL_OWNER}'s columns", columns))
+            return left
+
+
+def _untrained(reference: Experiment) -> dict[str, Any]:
+    weights = reference.train.class_weights
+    return {**_UNTRAINED, "train.class_weights": None if weights == "none" else weights}

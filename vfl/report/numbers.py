@@ -1,0 +1,43 @@
+"""Numbers and metric names as a reader wants them."""
+
+import math
+
+_LOSSES = {"rmse", "mae", "brier", "log_loss", "cost", "objective", "bytes", "seconds", "exposed"}
+_NAMES = {"auc": "AUC", "rmse": "RMSE", "mae": "MAE", "r2": "R²", "ks": "KS", "f1": "F1"}
+
+
+def lower_is_better(metric: str) -> bool:
+    return not _LOSSES.isdisjoint(metric.split("."))
+
+
+def metric_name(metric: str) -> str:
+    plain = metric if "." in metric else metric.replace("_", " ").capitalize()
+    return _NAMES.get(metric, plain)
+
+
+def number(value: float | None, digits: int = 4, sign: str = "") -> str:
+    """About `digits` significant digits, and at most as many decimals for values near 1."""
+    if value is None:
+        return "n/a"
+    if value and not 10.0**-digits <= abs(value) < 1e9:
+        return f"{value:{sign}.1e}"
+    whole = math.floor(math.log10(abs(value))) + 1 if value else 0
+    return f"{value:{sign},.{max(digits - max(whole, 0), 0)}f}"
+
+
+def size(count: float) -> str:
+    for unit in ("B", "kB", "MB", "GB"):
+        if count < 999.5:
+            return f"{count:.3g} {unit}"
+        count /= 1000
+    return f"{count:,.3g} TB"
+
+
+def duration(seconds: float) -> str:
+    if seconds < 100:
+        return f"{seconds:.2f} s" if seconds < 10 else f"{seconds:.1f} s"
+    return f"{seconds / 60:.1f} min" if seconds < 6000 else f"{seconds / 3600:.1f} h"
+
+
+def percent(share: float) -> str:
+    return f"{share:.1%}".replace(".0%", "%")

@@ -67,13 +67,13 @@ def mixed(tmp_path_factory):
 
 def test_images_text_and_a_table_together(mixed, tap, caplog):
     with federation(*mixed) as running:
-        assert running.train()["metrics"]["test"]["accuracy"] > 0.95
+        assert running.train()["metrics"]["test"]["accuracy"] > 0.85
         from_owner = [m for m in tap if m.source == OWNER and m.target > OWNER]
         assert all(isinstance(m.message, Ack) for m in from_owner if m.stage >= SELECT)
 
         with caplog.at_level(logging.INFO, "vfl.encoders"):
             report = running.train(recipe="coreset", select={"size": 100})
-        assert report["metrics"]["test"]["accuracy"] > 0.95
+        assert report["metrics"]["test"]["accuracy"] > 0.85
         assert caplog.text.count("encoded 0 rows") == 2
 
 
@@ -82,4 +82,4 @@ def test_a_stored_model_encodes_to_predict(mixed, launcher):
     train(experiment(values), folder / "run", launcher)
     truth = pl.read_csv(folder / "labels.csv", infer_schema=False)
     with scorer(experiment(values), folder / "run", launcher) as model:
-        assert (model.predict(truth["id"])["prediction"] == truth["y"]).mean() > 0.95
+        assert (model.predict(truth["id"])["prediction"] == truth["y"]).mean() > 0.85

@@ -1,0 +1,1 @@
+"""The papers' public tables, fetched into a cache as Parquet."""

@@ -1,19 +1,25 @@
 """Scoring with a stored model, as the label owner asks for it: locally or in a federation."""
 
-import shutil
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from contextlib import contextmanager, suppress
 from dataclasses import dataclass
 from typing import Any
 
 import polars as pl
 
-from vfl.config.job import Scoring
+from vfl.config.party import OwnerConfig
 from vfl.data.ids import KEY_SEPARATOR
+from vfl.errors import VflError
+from vfl.storage.exchange import exchange
 from vfl.storage.manifest import Manifest
 from vfl.storage.results import IDS, PREDICTIONS, read_frame, read_report, write_frame
 from vfl.storage.state import State
-from vfl.transport.remote import job_message
+from vfl.transport.credentials import Credentials
+from vfl.transport.remote import Remote, job_message
 from vfl.wire.federation_pb2 import Job
+from vfl.wire.jobs_pb2 import JobStatus
+
+PATIENCE_SECONDS = 60  # for a server that is restarting
 
 
 @dataclass(frozen=True)
@@ -22,34 +28,62 @@ class Scorer:
 
     state: State
     manifest: Manifest
-    settings: dict[str, Any]  # of `Scoring`
+    settings: Mapping[str, Any]  # of `Scoring`
     perform: Callable[[Job], None]
 
     def predict(self, ids: pl.Series) -> pl.DataFrame:
         job = self._job(labelled=False)
-        folder = self.state.job(job.id)
-        try:
-            write_frame(folder / IDS, pl.DataFrame({"id": ids}))
+        with exchange(self.state, job.id) as folder:
+            write_frame(folder / IDS, pl.DataFrame({"id": ids.cast(pl.String)}))
             self.perform(job)
             return read_frame(folder / PREDICTIONS)
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
 
     def evaluate(self) -> dict[str, Any]:
         """Measure the model on the label owner's labelled rows."""
         job = self._job(labelled=True)
-        self.perform(job)
-        return read_report(self.state.job(job.id))
+        with exchange(self.state, job.id) as folder:
+            self.perform(job)
+            return read_report(folder)
 
     def _job(self, labelled: bool) -> Job:
-        manifest = self.manifest
-        scoring = Scoring(**self.settings, clients=tuple(manifest.clients), labelled=labelled)
-        return job_message(scoring, Job.SCORING, manifest.model, manifest.version)
+        scoring = self.manifest.scoring({**self.settings, "labelled": labelled})
+        return job_message(scoring, Job.SCORING, self.manifest.model, self.manifest.version)
+
+
+@contextmanager
+def deployed_scorer(
+    config: OwnerConfig,
+    model: str,
+    settings: Mapping[str, Any] = {},
+    show: Callable[[JobStatus], None] = lambda _: None,
+    warn: Callable[[str], None] = lambda _: None,
+) -> Iterator[Scorer]:
+    """Score with `NAME` or `NAME@VERSION`, beside the label owner's running daemon."""
+    state = State(config.state)
+    manifest = Manifest.read(state.find_model(model))
+    with Remote(config.server, Credentials(config.identity)) as remote:
+
+        def perform(job: Job) -> None:
+            remote.submit(job)
+            try:
+                remote.follow(job.id, show, PATIENCE_SECONDS)
+            except VflError as error:
+                raise state.explain(job.id, error) from None
+            except BaseException:  # interrupted, so nobody would collect the result
+                with suppress(VflError):
+                    remote.cancel(job.id)
+                raise
+            for warning in state.warnings(job.id):
+                warn(warning)
+
+        yield Scorer(state, manifest, settings, perform)
 
 
 def with_key_columns(rows: pl.DataFrame, key: Sequence[str]) -> pl.DataFrame:
     """Write a composite `id` as the columns that it was made of."""
     if len(key) == 1:
         return rows
-    parts = rows["id"].str.split_exact(KEY_SEPARATOR, len(key) - 1).struct.rename_fields(key)
-    return parts.struct.unnest().hstack(rows.drop("id"))
+    rest = rows.drop("id")
+    names = [f"id_{name}" if name in rest.columns else name for name in key]
+    parts = rows["id"].str.split_exact(KEY_SEPARATOR, len(key) - 1).struct.rename_fields(names)
+    return parts.struct.unnest().hstack(rest)

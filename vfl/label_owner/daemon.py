@@ -1,12 +1,34 @@
 """`vfl label-owner`."""
 
+from contextlib import ExitStack
+from functools import partial
+
 from vfl.config.party import OwnerConfig
+from vfl.label_owner.desk import Desks
+from vfl.label_owner.endpoint import listening
 from vfl.label_owner.scoring import score
+from vfl.label_owner.serving import serve
 from vfl.label_owner.training import train
 from vfl.party.daemon import Daemon
+from vfl.storage.exchange import clear_abandoned
+from vfl.transport.remote import Remote
 from vfl.wire.federation_pb2 import Job
 
 
 class LabelOwner(Daemon[OwnerConfig]):
     def __init__(self, config: OwnerConfig) -> None:
-        super().__init__(config, "label_owner", {Job.TRAINING: train, Job.SCORING: score})
+        self._desks = Desks(lambda: Remote(config.server, self.credentials))
+        super().__init__(
+            config,
+            "label_owner",
+            {Job.TRAINING: train, Job.SCORING: score, Job.SERVING: partial(serve, self._desks)},
+        )
+
+    def run(self) -> None:
+        clear_abandoned(self.state)
+        with ExitStack() as stack:
+            if address := self.config.serve:
+                stack.enter_context(
+                    listening(address, self.config, self.credentials, self.state, self._desks)
+                )
+            super().run()

@@ -1,100 +1,44 @@
 """A scoring job at the label owner: predictions for a list of ids, or metrics on new labels."""
 
+from pathlib import Path
+
 import numpy as np
 import polars as pl
 
 from vfl.align import match_at_owner
-from vfl.config.job import Scoring
 from vfl.config.party import OwnerConfig
-from vfl.errors import DataError
-from vfl.label_owner.head import Head
-from vfl.label_owner.own_columns import beside
+from vfl.data.table import Table
+from vfl.errors import CancelledError, ConfigError, DataError
+from vfl.label_owner.model import StoredModel
 from vfl.label_owner.results import quality
 from vfl.label_owner.table import read_labelled
-from vfl.party import part as stored_part
 from vfl.party.attempt import Attempt
-from vfl.party.holder import Holder
-from vfl.party.policy import admit_matching, admit_placement
-from vfl.party.tables import read_dataset
-from vfl.storage.results import IDS, PREDICTIONS, read_frame, write_frame, write_report
-from vfl.train.forward import Receiver
-from vfl.train.modules import torch_threads
-from vfl.transport.handshake import greet
-from vfl.transport.link import Link
-from vfl.transport.session import SERVER
+from vfl.party.scorer import warn
+from vfl.storage.exchange import clear_abandoned
+from vfl.storage.results import IDS, PREDICTIONS, ROWS, read_frame, write_frame, write_report
 from vfl.wire.federation_pb2 import ALIGN, PREDICT
-from vfl.wire.instruction_pb2 import Instruction
 
 
 def score(attempt: Attempt[OwnerConfig]) -> None:
-    link, config, scoring = attempt.link, attempt.config, attempt.settings(Scoring)
-    (folder, job), output = attempt.stored_model(), attempt.state.job(attempt.order.id)
-    method = attempt.align_method(scoring)
-    admit_matching(config.policy, method, attempt.credentials.roster)
-    admit_placement(config.policy, job)
-    head = Head.read(folder, job)
-    part = stored_part.Part.read(folder) if (folder / stored_part.FILE).exists() else None
-    encoders, types = (part.design.encoders, part.design.preprocessor.types) if part else ([], {})
-    if part or scoring.labelled:
-        dataset = attempt.dataset(config.datasets, scoring)
-
-    if scoring.labelled:
-        labelled = read_labelled(dataset, job, encoders, types)
-        table, ids, own_rows = labelled.table, labelled.table.ids, np.arange(len(labelled.labels))
-    else:
-        asked = read_frame(output / IDS)["id"]
-        ids = asked.drop_nulls().unique()
-        if part:
-            table = read_dataset(dataset, encoders, types=types)
-            own_rows = table.ids.is_in(ids.implode()).arg_true().to_numpy()
-            ids = table.ids.gather(own_rows)
-    greet(link, attempt.credentials, has_columns=part is not None)
-
-    link.enter(ALIGN)
-    index, hint = match_at_owner(link, ids, method)
-    warnings = [f"most ids were not matched; {hint}"] if hint and len(index) < len(ids) / 2 else []
-
-    def hold(seat: Link) -> None:
-        if part:
-            warnings.extend(Holder(attempt, seat, job, dataset, table).score(part, own_rows[index]))
-
-    def predict() -> np.ndarray:
-        link.enter(PREDICT)
-        classes = len(head.design.target.classes)
-        predictions = [np.empty((0, classes) if classes else 0, np.float32)]
-        with torch_threads(config.threads):
-            for block in (
-                Receiver(link, job, head.design.cuts).blocks(len(index)) if len(index) else ()
-            ):
-                predictions.append(head.predictor.predict(block))
-                link.progress(sum(map(len, predictions)) / len(index))
-        return np.concatenate(predictions)
-
-    predictions = beside(link, predict, hold if part else None)
-    attempt.state.note_warnings(attempt.order.id, warnings)
-    if not scoring.labelled:
-        write_frame(output / PREDICTIONS, spelt_out(head, asked, ids.gather(index), predictions))
-    elif len(index):
-        truth = head.design.target.encode(labelled.labels.gather(index))
-        rows = {"label_owner": len(ids) + labelled.unlabelled, "test": len(index)}
-        write_report(output, {**quality(head, predictions, truth), "rows": rows})
-    else:
-        raise DataError("; ".join(filter(None, ["the parties have no ids in common", hint])))
-    link.send(SERVER, Instruction(finish=True))
+    clear_abandoned(attempt.state)
+    folder = attempt.state.exchanges / attempt.order.id
+    if not folder.is_dir():
+        raise CancelledError("no command is waiting for the result in its state folder")
+    model = StoredModel(attempt)
+    try:
+        (_evaluate if model.scoring.labelled else _predict)(attempt, model, folder)
+    finally:
+        clear_abandoned(attempt.state)
 
 
-def spelt_out(
-    head: Head, asked: pl.Series, found: pl.Series, predictions: np.ndarray
-) -> pl.DataFrame:
-    """One row for each id asked, in that order and in the label's own spelling or units."""
-    target = head.design.target
-    if target.task == "regression":
-        columns = {"prediction": pl.Series(target.units(predictions))}
-    else:
-        decided = head.predictor.calibration.decide(predictions)
-        columns = {"prediction": pl.Series(target.classes).gather(decided)}
-        for name, probabilities in zip(target.classes, predictions.T, strict=True):
-            columns[f"probability_{name}"] = pl.Series(probabilities)
+def _predict(attempt: Attempt[OwnerConfig], model: StoredModel, folder: Path) -> None:
+    """One row for each id asked, in that order."""
+    asked = read_frame(folder / IDS)
+    ids = asked["id"].drop_nulls().unique(maintain_order=True)
+    found, predictions = _predictions(attempt, model, model.own_table(), ids)
+    columns = {"prediction": model.spelt(predictions)}
+    for number, name in enumerate(model.classes):
+        columns[f"probability_{name}"] = pl.Series(predictions[:, number])
     status = (
         pl.when(pl.col("id").is_null())
         .then(pl.lit("empty_id"))
@@ -102,6 +46,41 @@ def spelt_out(
         .then(pl.lit("unmatched"))
         .otherwise(pl.lit("ok"))
     )
-    known = pl.DataFrame({"id": found, **columns})
-    rows = pl.DataFrame({"id": asked}).join(known, on="id", how="left", maintain_order="left")
-    return rows.select("id", status.alias("status"), *columns)
+    known = pl.DataFrame({"id": ids.gather(found), **columns})
+    rows = asked.join(known, on="id", how="left", maintain_order="left")
+    write_frame(folder / PREDICTIONS, rows.select("id", status.alias("status"), *columns))
+
+
+def _evaluate(attempt: Attempt[OwnerConfig], model: StoredModel, folder: Path) -> None:
+    if model.job.task == "clustering":
+        raise ConfigError("a clustering model has no labels to be measured against")
+    labelled = read_labelled(model.dataset, model.job, model.encoders, model.types)
+    ids = labelled.table.ids
+    found, predictions = _predictions(attempt, model, labelled.table, ids)
+    if not len(found):
+        raise DataError("the parties have no labelled ids in common")
+    truth = model.head.design.target.encode(labelled.labels.gather(found))
+    fitted = read_frame(model.folder / ROWS).filter(pl.col("part").is_in(["train", "validation"]))
+    seen = int(ids.gather(found).is_in(fitted["id"].implode()).sum())
+    if seen:
+        count = f"{seen:,} of the {len(found):,} ids were used in training"
+        warn(attempt, [f"{count}; unless their rows are new, the metrics flatter the model"])
+    rows = {"label_owner": len(ids) + labelled.unlabelled, "test": len(found), "seen": seen}
+    about = {"model": attempt.order.model, "version": attempt.order.version, "rows": rows}
+    write_report(folder, {**about, **quality(model.head, predictions, truth)})
+
+
+def _predictions(
+    attempt: Attempt[OwnerConfig], model: StoredModel, table: Table | None, ids: pl.Series
+) -> tuple[np.ndarray, np.ndarray]:
+    link, threads = attempt.link, attempt.config.threads
+
+    def find(asked: pl.Series) -> np.ndarray:
+        link.enter(ALIGN)
+        found, hint = match_at_owner(link, asked, model.method, attempt.state, threads)
+        if hint and len(found) < len(asked) / 2:
+            warn(attempt, [f"most ids were not matched; {hint}"])
+        link.enter(PREDICT)
+        return found
+
+    return model.session(table, lambda predict: predict(ids, find))

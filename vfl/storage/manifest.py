@@ -1,12 +1,14 @@
 """What a stored model version was made from."""
 
+from collections.abc import Mapping
 from datetime import UTC, datetime
 from pathlib import Path
 from typing import Any, Self
 
 from pydantic import BaseModel, Field
 
-from vfl.config.job import Job
+from vfl.config.job import Job, Scoring
+from vfl.config.loading import merged, validate
 from vfl.storage.files import read_json, write_json
 
 FORMAT = 1
@@ -30,6 +32,12 @@ class Manifest(BaseModel):
     @property
     def reference(self) -> str:
         return f"{self.model}@{self.version}"
+
+    def scoring(self, changes: Mapping[str, Any]) -> Scoring:
+        """Settings to score with: those of training, but for `changes`."""
+        trained = self.job.model_dump(include={"dataset", "align", "timeout"})
+        values = {**merged(trained, changes), "clients": self.clients}
+        return validate(Scoring, values, "the settings for scoring")
 
     def write(self, folder: Path) -> None:
         write_json(folder / FILE, self.model_dump(mode="json"), FORMAT)

@@ -70,6 +70,10 @@ class State:
     def matches(self) -> Path:
         return self.folder / "matches"
 
+    @property
+    def exchanges(self) -> Path:
+        return self.folder / "scoring"
+
     def models(self) -> list[str]:
         return [name for name in _visible(self.folder / "models") if self.versions(name)]
 

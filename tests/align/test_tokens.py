@@ -1,0 +1,30 @@
+import zlib
+
+import numpy as np
+import pytest
+
+from vfl.align.tokens import TokenSet, pack_places
+from vfl.errors import ProtocolError
+from vfl.wire.align_pb2 import Places
+
+TOKENS = np.random.default_rng(0).integers(0, 2**64, (50, 2), np.uint64)
+
+
+@pytest.mark.parametrize("rows", [[], [0], [39, 7, 8], range(40)])
+def test_places_lead_back_to_the_rows_that_were_asked_for(rows):
+    held, asked = TokenSet(TOKENS[:40]), TokenSet(TOKENS[[45, *rows, 41]])
+    missing, *places, also_missing = asked.places_in(held.tokens)
+    assert (missing, also_missing) == (-1, -1)
+    assert held.rows_at(np.array(places, int)).tolist() == list(rows)
+    answer = pack_places(np.sort(np.array(places, int)), last=True)
+    assert sorted(held.rows_named(answer)) == sorted(rows)
+
+
+@pytest.mark.parametrize(
+    "gaps",
+    [b"junk", zlib.compress(b"odd")]
+    + [zlib.compress(np.array(gaps, "<u4").tobytes()) for gaps in ([0], [1, 0], [51], [1] * 9999)],
+)
+def test_malformed_places_are_refused(gaps):
+    with pytest.raises(ProtocolError):
+        TokenSet(TOKENS).rows_named(Places(gaps=gaps))

@@ -1,0 +1,98 @@
+"""What `vfl predict` and `vfl models evaluate` share: a run's model, or a deployed one."""
+
+from collections.abc import Callable, Iterator
+from contextlib import AbstractContextManager, contextmanager
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
+import typer
+
+from vfl.errors import ConfigError
+from vfl.local.launcher import Launcher
+
+if TYPE_CHECKING:
+    from vfl.scoring import Scorer
+
+Model = Annotated[
+    str,
+    typer.Argument(
+        metavar="RUN|MODEL", help="A finished run's folder, or with --config NAME or NAME@VERSION."
+    ),
+]
+OwnerFile = Annotated[
+    Path | None,
+    typer.Option(metavar="OWNER.yaml", help="The label owner's config in a deployed federation."),
+]
+DatasetName = Annotated[
+    str | None, typer.Option(help="With --config: the parties' data set. [default: as trained]")
+]
+
+
+@dataclass(frozen=True)
+class Target:
+    key: list[str]  # the label owner's id columns
+    inputs: list[Path]
+    start: Callable[..., AbstractContextManager["Scorer"]]
+
+    @contextmanager
+    def scorer(self) -> Iterator["Scorer"]:
+        """Progress and then warnings go to standard error."""
+        from vfl.progress import job_progress
+
+        warnings: list[str] = []
+        with job_progress() as show, self.start(show=show, warn=warnings.append) as scorer:
+            yield scorer
+        for warning in warnings:
+            typer.echo(f"warning: {warning}", err=True)
+
+
+@contextmanager
+def chosen(
+    model: str, config: Path | None, dataset: str | None, assignments: list[str] | None
+) -> Iterator[Target]:
+    if config:
+        yield _deployed(model, config, dataset, assignments or [])
+        return
+    if dataset:
+        raise ConfigError("--dataset needs --config; for a run, use --set local.PARTY.data=FILE")
+    if not Path(model).is_dir():
+        raise ConfigError(f"{model} is not the folder of a run; a deployed model needs --config")
+    with Launcher() as launcher:
+        yield _local(Path(model), assignments or [], launcher)
+
+
+def _local(run: Path, assignments: list[str], launcher: Launcher) -> Target:
+    from vfl.config.loading import parse_assignments
+    from vfl.local.kits import local_data
+    from vfl.local.runs import experiment_of, scorer
+
+    experiment = experiment_of(run, parse_assignments(assignments))
+    local = local_data(experiment)
+    inputs = [party.data for party in (local.label_owner, *local.clients.values())]
+    return Target(local.label_owner.id_columns, inputs, partial(scorer, experiment, run, launcher))
+
+
+def _deployed(model: str, path: Path, dataset: str | None, assignments: list[str]) -> Target:
+    from vfl.config.loading import load, overridden, parse_assignments
+    from vfl.config.party import OwnerConfig
+    from vfl.scoring import deployed_scorer
+    from vfl.storage.manifest import Manifest
+    from vfl.storage.state import State
+
+    settings: dict[str, Any] = overridden({}, parse_assignments(assignments))
+    if fixed := settings.keys() - {"align", "timeout"}:
+        raise ConfigError(f"{min(fixed)} cannot be set here; only align and timeout can")
+    if dataset:
+        settings["dataset"] = dataset
+    config = load(OwnerConfig, path)
+    manifest = Manifest.read(State(config.state).find_model(model))
+    # A label owner without columns of its own needs no table for the data set that it scores.
+    names = manifest.scoring(settings).dataset, manifest.job.dataset
+    keys = (config.datasets[name].id_columns for name in names if name in config.datasets)
+    return Target(
+        next(keys, ["id"]),
+        [source.data for source in config.datasets.values()],
+        partial(deployed_scorer, config, manifest.reference, settings),
+    )

@@ -1,0 +1,98 @@
+"""The gRPC `Predict` service. Who is calling comes from the TLS certificate and nothing else."""
+
+import logging
+import time
+from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+
+import grpc
+import polars as pl
+from cryptography import x509
+
+from vfl.config.party import OwnerConfig
+from vfl.data.ids import KEY_SEPARATOR
+from vfl.data.limits import MAX_ID_BYTES
+from vfl.data.text import as_text
+from vfl.errors import ConfigError, RefusedError, UnavailableError, VflError
+from vfl.label_owner.desk import Desks
+from vfl.storage.state import State
+from vfl.transport.channels import SERVER_OPTIONS, server_tls, status_of
+from vfl.transport.credentials import Credentials
+from vfl.transport.predictions import CODE_KEY, MAX_IDS
+from vfl.wire.serving_pb2 import PredictReply, PredictRequest
+from vfl.wire.serving_pb2_grpc import ServingServicer, add_ServingServicer_to_server
+
+log = logging.getLogger(__name__)
+
+MAX_CALLS = 64  # at a time
+MAX_KEY_PARTS = 8
+MAX_WAIT_SECONDS = 900.0  # for a caller without a deadline
+
+
+class _Service(ServingServicer):
+    def __init__(
+        self, callers: Sequence[str], credentials: Credentials, state: State, desks: Desks
+    ) -> None:
+        self._callers = {credentials.me.name, *callers}
+        self._credentials, self._state, self._desks = credentials, state, desks
+
+    def Predict(self, request: PredictRequest, context: grpc.ServicerContext) -> PredictReply:
+        deadline = time.monotonic() + min(context.time_remaining(), MAX_WAIT_SECONDS)
+        try:
+            self._admit(context)
+            ids, model = _tidied(request.ids), self._state.find_model(request.model)
+            return self._desks.ask(model, request.dataset, ids, deadline)
+        except TimeoutError:
+            context.abort(grpc.StatusCode.DEADLINE_EXCEEDED, "the parties did not answer in time")
+        except VflError as error:
+            context.set_trailing_metadata(((CODE_KEY, str(int(error.code))),))
+            context.abort(status_of(error), error.cause[:500])
+
+    def _admit(self, context: grpc.ServicerContext) -> None:
+        pem = b"".join(context.auth_context()["x509_pem_cert"])  # type: ignore[arg-type]
+        try:
+            peer = self._credentials.verify(x509.load_pem_x509_certificate(pem))
+            if peer.name not in self._callers:
+                raise RefusedError(f"{peer.name} is not among the label owner's `callers`")
+        except RefusedError as refusal:
+            log.warning("refused a call: %s", refusal.cause)
+            raise
+
+
+def _tidied(ids: Sequence[str]) -> list[str | None]:
+    """Ids as they would be read from a file, with None for an empty one."""
+    if len(ids) > MAX_IDS:
+        raise ConfigError(f"a call may ask for {MAX_IDS:,} ids; use `vfl predict` for more")
+    keys = [id.split(KEY_SEPARATOR, MAX_KEY_PARTS) for id in ids]
+    parts = [part for key in keys for part in key]
+    if any(len(key) > MAX_KEY_PARTS for key in keys):
+        raise ConfigError(f"a key may have {MAX_KEY_PARTS} parts")
+    if any(len(part.encode()) > MAX_ID_BYTES for part in parts):
+        raise ConfigError(f"an id is longer than the limit of {MAX_ID_BYTES} bytes")
+    tidy = iter(as_text(pl.Series(parts, dtype=pl.String)).to_list())
+    keys = [[next(tidy) for _ in key] for key in keys]
+    return [KEY_SEPARATOR.join(key) if all(key) else None for key in keys]
+
+
+@contextmanager
+def listening(
+    address: str, config: OwnerConfig, credentials: Credentials, state: State, desks: Desks
+) -> Iterator[None]:
+    extensions = credentials.certificate.extensions
+    if not any(isinstance(each.value, x509.SubjectAlternativeName) for each in extensions):
+        raise ConfigError("`serve` needs a certificate that names this host; have it renewed")
+    with ThreadPoolExecutor(MAX_CALLS, "Predict") as pool:
+        server = grpc.server(pool, options=SERVER_OPTIONS, maximum_concurrent_rpcs=MAX_CALLS)
+        add_ServingServicer_to_server(_Service(config.callers, credentials, state, desks), server)
+        try:
+            port = server.add_secure_port(address, server_tls(credentials))
+        except RuntimeError:
+            raise ConfigError(f"cannot listen on {address}; is it in use?") from None
+        server.start()
+        log.info("answering Predict on port %d", port)
+        try:
+            yield
+        finally:
+            desks.close(UnavailableError(f"{credentials.me.name}: it is shutting down"))
+            server.stop(grace=0.5).wait()

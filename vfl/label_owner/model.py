@@ -1,0 +1,137 @@
+"""A stored model at the label owner, as scoring jobs and serving sessions use it."""
+
+import secrets
+from collections.abc import Callable, Iterator
+from queue import SimpleQueue
+from typing import TypeVar
+
+import numpy as np
+import polars as pl
+
+from vfl.align.tokens import TokenSet
+from vfl.config.encoder import EncoderSettings
+from vfl.config.job import Scoring
+from vfl.config.party import LabelledDataset, OwnerConfig
+from vfl.data.table import Table
+from vfl.label_owner.head import Head
+from vfl.label_owner.own_columns import beside
+from vfl.maths.prf import keyed_hash
+from vfl.party import part as stored_part
+from vfl.party.attempt import Attempt
+from vfl.party.policy import admit_matching, admit_placement
+from vfl.party.scorer import PartScorer
+from vfl.party.tables import read_dataset
+from vfl.train.forward import Receiver
+from vfl.transport.handshake import greet
+from vfl.transport.link import Link
+from vfl.transport.session import SERVER
+from vfl.wire.instruction_pb2 import Instruction
+from vfl.wire.session_pb2 import Ack
+
+T = TypeVar("T")
+# From distinct ids to the positions, in id order, of those that every client holds.
+Find = Callable[[pl.Series], np.ndarray]
+# From distinct ids to the positions of those that every party holds, and their predictions.
+Predict = Callable[[pl.Series, Find], tuple[np.ndarray, np.ndarray]]
+
+
+class StoredModel:
+    def __init__(self, attempt: Attempt[OwnerConfig]) -> None:
+        self._attempt, self.scoring = attempt, attempt.settings(Scoring)
+        self.folder, self.job = attempt.stored_model()
+        self.method = attempt.align_method(self.scoring)
+        admit_matching(attempt.config.policy, self.method, attempt.credentials.roster)
+        admit_placement(attempt.config.policy, self.job)
+        self.head = Head.read(self.folder, self.job)
+        has_columns = (self.folder / stored_part.FILE).exists()
+        self.part = stored_part.Part.read(self.folder) if has_columns else None
+
+    @property
+    def dataset(self) -> LabelledDataset:
+        return self._attempt.dataset(self._attempt.config.datasets, self.scoring)
+
+    @property
+    def encoders(self) -> list[EncoderSettings]:
+        return self.part.design.encoders if self.part else []
+
+    @property
+    def types(self) -> dict[str, str]:
+        return self.part.design.preprocessor.types if self.part else {}
+
+    @property
+    def classes(self) -> list[str]:
+        """Those that have a probability. Clusters do not."""
+        return [] if self.job.task == "clustering" else self.head.design.target.classes
+
+    def own_table(self) -> Table | None:
+        """The label owner's columns, if the model uses any. No label is needed."""
+        return read_dataset(self.dataset, self.encoders, types=self.types) if self.part else None
+
+    def spelt(self, predictions: np.ndarray) -> pl.Series:
+        """Predictions in the label's own spelling or units."""
+        target = self.head.design.target
+        if target.task == "regression":
+            return pl.Series(target.units(predictions))
+        return pl.Series(target.classes).gather(self.head.predictor.calibration.decide(predictions))
+
+    def session(self, table: Table | None, work: Callable[[Predict], T]) -> T:
+        """Meet the other parties, and let `work` ask for predictions."""
+        attempt, link = self._attempt, self._attempt.link
+        own = None
+        if self.part and table:
+            own = _OwnColumns(PartScorer(attempt, self.job, self.dataset, self.part, table))
+        greet(link, attempt.credentials, has_columns=own is not None)
+
+        def lead() -> T:
+            try:
+                receiver = Receiver(link, self.job, self.head.design.cuts)
+
+                def predict(ids: pl.Series, find: Find) -> tuple[np.ndarray, np.ndarray]:
+                    found = own.find(ids, find) if own else find(ids)
+                    return found, self._predictions(receiver, len(found))
+
+                return work(predict)
+            finally:
+                if own:
+                    own.close()
+
+        result = beside(link, lead, own.hold if own else None)
+        link.send(SERVER, Instruction(finish=True))
+        return result
+
+    def _predictions(self, receiver: Receiver, rows: int) -> np.ndarray:
+        link, classes = self._attempt.link, len(self.head.design.target.classes)
+        predictions, done = np.empty((rows, classes) if classes else rows, np.float32), 0
+        if not rows:
+            link.gather(Ack)  # without their word, a holder's table might be out of date
+        for block in map(self.head.predictor.predict, receiver.blocks(rows)):
+            predictions[done : done + len(block)] = block
+            done += len(block)
+            link.progress(done / rows)
+        return predictions
+
+
+class _OwnColumns:
+    """The clients are asked only for ids that the label owner's own table has."""
+
+    def __init__(self, scorer: PartScorer) -> None:
+        self._scorer, self._key = scorer, secrets.token_bytes(32)
+        self._held = TokenSet(keyed_hash(self._key, scorer.table.ids))
+        self._queries: SimpleQueue[np.ndarray | None] = SimpleQueue()
+
+    def find(self, ids: pl.Series, find: Find) -> np.ndarray:
+        places = TokenSet(keyed_hash(self._key, ids)).places_in(self._held.tokens)
+        held = np.flatnonzero(places >= 0)
+        found = held[find(ids.gather(held))]
+        self._queries.put(self._held.rows_at(places[found]))
+        return found
+
+    def hold(self, seat: Link) -> None:
+        self._scorer.send(seat, self._rows())
+
+    def close(self) -> None:
+        self._queries.put(None)
+
+    def _rows(self) -> Iterator[np.ndarray]:
+        while (rows := self._queries.get()) is not None:
+            yield rows

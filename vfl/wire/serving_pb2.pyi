@@ -1,0 +1,48 @@
+from google.protobuf.internal import containers as _containers
+from google.protobuf.internal import enum_type_wrapper as _enum_type_wrapper
+from google.protobuf import descriptor as _descriptor
+from google.protobuf import message as _message
+from collections.abc import Iterable as _Iterable, Mapping as _Mapping
+from typing import ClassVar as _ClassVar, Optional as _Optional, Union as _Union
+
+DESCRIPTOR: _descriptor.FileDescriptor
+
+class PredictRequest(_message.Message):
+    __slots__ = ("model", "dataset", "ids")
+    MODEL_FIELD_NUMBER: _ClassVar[int]
+    DATASET_FIELD_NUMBER: _ClassVar[int]
+    IDS_FIELD_NUMBER: _ClassVar[int]
+    model: str
+    dataset: str
+    ids: _containers.RepeatedScalarFieldContainer[str]
+    def __init__(self, model: _Optional[str] = ..., dataset: _Optional[str] = ..., ids: _Optional[_Iterable[str]] = ...) -> None: ...
+
+class PredictReply(_message.Message):
+    __slots__ = ("version", "classes", "predictions")
+    VERSION_FIELD_NUMBER: _ClassVar[int]
+    CLASSES_FIELD_NUMBER: _ClassVar[int]
+    PREDICTIONS_FIELD_NUMBER: _ClassVar[int]
+    version: str
+    classes: _containers.RepeatedScalarFieldContainer[str]
+    predictions: _containers.RepeatedCompositeFieldContainer[Prediction]
+    def __init__(self, version: _Optional[str] = ..., classes: _Optional[_Iterable[str]] = ..., predictions: _Optional[_Iterable[_Union[Prediction, _Mapping]]] = ...) -> None: ...
+
+class Prediction(_message.Message):
+    __slots__ = ("status", "label", "value", "probabilities")
+    class Status(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
+        __slots__ = ()
+        UNMATCHED: _ClassVar[Prediction.Status]
+        OK: _ClassVar[Prediction.Status]
+        EMPTY_ID: _ClassVar[Prediction.Status]
+    UNMATCHED: Prediction.Status
+    OK: Prediction.Status
+    EMPTY_ID: Prediction.Status
+    STATUS_FIELD_NUMBER: _ClassVar[int]
+    LABEL_FIELD_NUMBER: _ClassVar[int]
+    VALUE_FIELD_NUMBER: _ClassVar[int]
+    PROBABILITIES_FIELD_NUMBER: _ClassVar[int]
+    status: Prediction.Status
+    label: str
+    value: float
+    probabilities: _containers.RepeatedScalarFieldContainer[float]
+    def __init__(self, status: _Optional[_Union[Prediction.Status, str]] = ..., label: _Optional[str] = ..., value: _Optional[float] = ..., probabilities: _Optional[_Iterable[float]] = ...) -> None: ...

@@ -2,6 +2,7 @@
 
 import logging
 import signal
+import threading
 from collections.abc import Callable
 from pathlib import Path
 from typing import Protocol
@@ -11,6 +12,8 @@ from threadpoolctl import threadpool_limits
 from vfl.config.loading import load
 from vfl.config.party import ClientConfig, DaemonConfig, OwnerConfig, ServerConfig
 from vfl.logs import start_logging
+from vfl.monitoring import Metrics, monitored
+from vfl.storage.lock import exclusive
 from vfl.transport.credentials import Credentials
 
 log = logging.getLogger(__name__)
@@ -22,6 +25,9 @@ class Daemon(Protocol):
 
     @property
     def credentials(self) -> Credentials: ...
+
+    @property
+    def metrics(self) -> Metrics: ...
 
     def run(self) -> None: ...
 
@@ -48,6 +54,8 @@ def serve(role: str, path: Path, listening: Callable[[int], None] | None = None)
     start_logging(daemon.credentials.me.name, daemon.config.log)
     threadpool_limits(daemon.config.threads, user_api="blas")
     for number in (signal.SIGTERM, signal.SIGINT):
-        signal.signal(number, lambda *_: daemon.stop())
-    daemon.run()
+        # A handler interrupts this thread, which may hold a lock that stopping needs.
+        signal.signal(number, lambda *_: threading.Thread(target=daemon.stop).start())
+    with exclusive(daemon.config.state), monitored(daemon.config, daemon.metrics):
+        daemon.run()
     log.info("stopped")

@@ -25,6 +25,7 @@ def start_logging(party: str, style: str) -> None:
     handler = logging.StreamHandler()
     handler.setFormatter(_JsonLines(party) if style == "json" else text)
     logging.basicConfig(handlers=[handler], force=True)
+    logging.captureWarnings(True)
     logging.getLogger("vfl").setLevel(logging.INFO)
 
 

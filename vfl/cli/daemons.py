@@ -1,20 +1,32 @@
-"""The three daemons."""
+"""The three daemons, and their health."""
 
+import logging
 import os
+import signal
 from pathlib import Path
+from typing import Annotated
 
 import typer
 
 from vfl.cli.options import Config
+from vfl.errors import ConfigError, ExitCode, as_vfl_error
 
 app = typer.Typer()
+log = logging.getLogger(__name__)
 
 
 def _serve(role: str, config: Path) -> None:
+    signal.signal(signal.SIGTERM, lambda *_: os._exit(ExitCode.OK))  # while it is still loading
     from vfl.daemons import serve
 
-    serve(role, config)
-    os._exit(0)  # a job's thread may be deep in a kernel, and all that it stores is atomic
+    code = ExitCode.OK
+    try:
+        serve(role, config)
+    except Exception as failure:
+        error = as_vfl_error(failure)
+        log.error("error: %s", error, exc_info=error is not failure)
+        code = error.code
+    os._exit(code)  # a job's thread may be deep in a kernel, and all that it stores is atomic
 
 
 @app.command()
@@ -33,3 +45,20 @@ def client(config: Config) -> None:
 def label_owner(config: Config) -> None:
     """Run the label owner."""
     _serve("label_owner", config)
+
+
+@app.command()
+def health(
+    config: Config,
+    live: Annotated[bool, typer.Option("--live", help="Pass even if it is not connected.")] = False,
+) -> None:
+    """Exit with 0 if this party's daemon is running and connected."""
+    from vfl.config.party import DaemonConfig
+    from vfl.monitoring import LIVE, READY, probe
+    from vfl.transport.credentials import load_member
+
+    settings, _ = load_member(config)
+    if not isinstance(settings, DaemonConfig) or settings.health is None:
+        raise ConfigError(f"{config.name} does not turn health checks on; set `health` to a port")
+    probe(settings.health, LIVE if live else READY)
+    typer.echo("healthy")

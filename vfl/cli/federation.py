@@ -1,3 +1,122 @@
+"""Setting a federation up, and checking one's own part in it."""
+
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated
+
 import typer
 
+from vfl.cli.options import Assignments, Config
+
+if TYPE_CHECKING:
+    from cryptography import x509
+
+    from vfl.provision.kits import Kits
+
 app = typer.Typer()
+certificate = typer.Typer(help="Request, sign, renew and revoke.", no_args_is_help=True)
+app.add_typer(certificate, name="certificate")
+
+Party = Annotated[str, typer.Argument(help="The party's name in the federation file.")]
+FederationFile = Annotated[Path, typer.Option("--federation", help="The federation file.")]
+KitsFolder = Annotated[Path, typer.Option("--out", help="The folder of the kits.")]
+FEDERATION, KITS = Path("federation.yaml"), Path("kits")
+
+
+def _kits(path: Path, folder: Path) -> "Kits":
+    from vfl.config.federation import Federation
+    from vfl.config.loading import load
+    from vfl.provision.kits import Kits
+
+    return Kits(load(Federation, path), folder)
+
+
+def _announce(party: str, issued: "x509.Certificate", folder: Path) -> None:
+    typer.echo(
+        f"{party} is certified until {issued.not_valid_after_utc:%Y-%m-%d}. "
+        f"Send it {folder / party / 'certificate.pem'}; a running daemon needs a restart."
+    )
+
+
+@app.command()
+def provision(
+    federation: Annotated[Path, typer.Argument(help="The federation file.")],
+    out: KitsFolder = KITS,
+) -> None:
+    """Write a kit for each party. Run it again to add parties: keys and configs are kept."""
+    from vfl.config.federation import Federation
+    from vfl.config.loading import load
+    from vfl.provision import kits
+
+    settings = load(Federation, federation)
+    for name, news in kits.provision(settings, out).items():
+        typer.echo(f"{out / name}: {settings.members[name].role}, {news}")
+    typer.echo(
+        f"Ids are matched by {settings.align}. Hand each party its own kit only, "
+        f"and keep {settings.authority} away from all of them."
+    )
+
+
+@certificate.command()
+def request(
+    party: Party, out: Annotated[Path, typer.Option(help="The party's kit.")] = Path()
+) -> None:
+    """At a party: make a key that never leaves, and a request to have it signed."""
+    from vfl.provision.keys import REQUEST, fingerprint, write_request
+
+    key = write_request(party, out)
+    typer.echo(f"Send {out / REQUEST} to the authority. Its fingerprint is {fingerprint(key)}.")
+
+
+@certificate.command()
+def sign(
+    party: Party,
+    request: Annotated[Path, typer.Argument(help="The party's request.pem.")],
+    federation: FederationFile = FEDERATION,
+    out: KitsFolder = KITS,
+) -> None:
+    """Certify the key of a party's request."""
+    from vfl.provision.keys import fingerprint, read_request
+
+    key = read_request(party, request)
+    issued = _kits(federation, out).sign(party, key)
+    typer.echo(f"Confirm with {party} that its fingerprint is {fingerprint(key)}.")
+    _announce(party, issued, out)
+
+
+@certificate.command()
+def renew(party: Party, federation: FederationFile = FEDERATION, out: KitsFolder = KITS) -> None:
+    """Issue a new certificate for a party's present key."""
+    _announce(party, _kits(federation, out).renew(party), out)
+
+
+@certificate.command()
+def revoke(party: Party, federation: FederationFile = FEDERATION, out: KitsFolder = KITS) -> None:
+    """Withdraw all of a party's certificates: to remove it, or because its key has leaked."""
+    kits = _kits(federation, out)
+    kits.revoke(party)
+    typer.echo(f"Revoked. Send every party, the server first, its {out / '*' / 'roster.yaml'}.")
+    if party in kits.federation.members:
+        typer.echo(
+            f"{party} is still in {federation}. Delete it there and run `vfl provision` to "
+            "remove it for good, or leave it there to give it a new key."
+        )
+
+
+@app.command()
+def check(
+    config: Config,
+    job: Annotated[Path | None, typer.Argument(help="A job to hold against the policy.")] = None,
+    assignments: Assignments = None,
+) -> None:
+    """Test a party's config, certificate, data and connection, and show what a job would expose."""
+    from vfl.check import findings
+    from vfl.cli.jobs import load_job
+    from vfl.errors import ConfigError
+
+    if assignments and not job:
+        raise ConfigError("--set changes a job; name its file too")
+    codes = []
+    for finding in findings(config, load_job(job, assignments) if job else None):
+        typer.echo(f"{finding.level:<8}{finding.topic:<12}{finding.text}")
+        codes.append(finding.code)
+    raise typer.Exit(next(filter(None, codes), 0))

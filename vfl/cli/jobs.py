@@ -1,3 +1,159 @@
+"""Jobs in a deployed federation."""
+
+import json
+from collections.abc import Sequence
+from datetime import UTC, datetime
+from pathlib import Path
+from typing import TYPE_CHECKING, Annotated, Any
+
 import typer
 
+from vfl.cli.options import Assignments, Config
+from vfl.errors import ConfigError, error_for
+
+if TYPE_CHECKING:
+    from vfl.config.job import Job
+    from vfl.submitting import Report, Submitter
+    from vfl.wire.jobs_pb2 import JobStatus
+
 app = typer.Typer()
+
+JobId = Annotated[str, typer.Argument(metavar="JOB", help="The job's id.")]
+Wait = Annotated[bool, typer.Option(help="Follow the job, and exit with its code.")]
+LISTED_JOBS = 20
+
+
+def load_job(path: Path, assignments: Sequence[str] | None) -> "Job":
+    """An experiment's file will do: its `local` section is for `vfl run` and is never sent."""
+    from vfl.config.experiment import Experiment
+    from vfl.config.loading import load, parse_assignments
+
+    return load(Experiment, path, parse_assignments(assignments or ())).job
+
+
+def _submitter(config: Path) -> "Submitter":
+    from vfl.submitting import Submitter
+
+    return Submitter(config)
+
+
+def _show_report(report: "Report | None") -> None:
+    from vfl.cli.summary import summary
+
+    if report:
+        typer.echo(f"\n{summary({**report, 'warnings': []})}\n")
+        typer.echo(f"The model is {report['model']}@{report['version']}")
+    else:
+        typer.echo("It has succeeded. The label owner shares no metrics of it with this party.")
+
+
+def _follow(submitter: "Submitter", job_id: str) -> None:
+    from vfl.progress import job_progress
+
+    try:
+        with job_progress() as show:
+            report = submitter.wait(job_id, show)
+    except KeyboardInterrupt:
+        typer.echo(f"The job goes on; `vfl cancel {job_id}` ends it.", err=True)
+        raise
+    _show_report(report)
+
+
+def _facts(status: "JobStatus") -> dict[str, Any]:
+    from vfl.wire.federation_pb2 import Job, Stage
+    from vfl.wire.jobs_pb2 import JobStatus
+
+    submitted = datetime.fromtimestamp(status.submitted, UTC)
+    return {
+        "id": status.job.id,
+        "kind": Job.Kind.Name(status.job.kind).lower(),
+        "model": status.job.model,
+        "submitter": status.submitter,
+        "submitted": submitted.isoformat(timespec="seconds"),
+        "clients": list(status.job.clients),
+        "state": JobStatus.State.Name(status.state).lower(),
+        "stage": Stage.Name(status.progress.stage).lower(),
+        "attempts": status.attempts,
+        "code": status.outcome.code,
+        "cause": status.outcome.cause,
+    }
+
+
+def _line(facts: dict[str, Any]) -> str:
+    from vfl.logs import printable
+
+    note = f"in {facts['stage']}" if facts["state"] == "running" else facts["cause"]
+    line = "{id}  {kind:<8}  {model}  by {submitter}  {state}".format_map(facts)
+    return printable(f"{line}  {note}".rstrip(), limit=2_000)
+
+
+@app.command()
+def submit(
+    job: Annotated[Path, typer.Argument(help="The job's YAML file.")],
+    config: Config,
+    assignments: Assignments = None,
+    wait: Wait = True,
+) -> None:
+    """Train a model in a deployed federation. The first line of output is the job's id."""
+    settings = load_job(job, assignments)
+    with _submitter(config) as submitter:
+        job_id = submitter.submit(settings)
+        typer.echo(job_id)
+        if wait:
+            _follow(submitter, job_id)
+
+
+@app.command()
+def status(
+    config: Config,
+    job: Annotated[str | None, typer.Argument(help="A job's id. [default: list them]")] = None,
+    wait: Wait = False,
+    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+) -> None:
+    """Show who is connected and the newest jobs, or one job and its metrics."""
+    if wait and (as_json or job is None):
+        raise ConfigError("--wait needs a job's id, and does not go with --json")
+    with _submitter(config) as submitter:
+        if job is None:
+            _show_overview(submitter, as_json)
+        elif wait:
+            _follow(submitter, job)
+        else:
+            _show_job(submitter, job, as_json)
+
+
+def _show_overview(submitter: "Submitter", as_json: bool) -> None:
+    overview = submitter.remote.survey(LISTED_JOBS)
+    parties = {"connected": list(overview.connected), "absent": list(overview.absent)}
+    jobs = [_facts(status) for status in overview.jobs]
+    lines = [f"{key}: {', '.join(names) or 'nobody'}" for key, names in parties.items()]
+    text = "\n".join([*lines, *map(_line, jobs)])
+    typer.echo(json.dumps({**parties, "jobs": jobs}, indent=2) if as_json else text)
+
+
+def _show_job(submitter: "Submitter", job_id: str, as_json: bool) -> None:
+    status = submitter.remote.status(job_id)
+    facts, report = _facts(status), submitter.report(status)
+    facts["cause"] = str(submitter.explained(job_id, error_for(facts["code"], facts["cause"])))
+    if as_json:
+        typer.echo(json.dumps({**facts, "report": report}, indent=2))
+        return
+    typer.echo(_line(facts))
+    if (facts["kind"], facts["state"]) == ("training", "succeeded"):
+        _show_report(report)
+
+
+@app.command()
+def cancel(job: JobId, config: Config) -> None:
+    """End a job. Its checkpoints are kept, so it can be resumed."""
+    with _submitter(config) as submitter:
+        typer.echo(_line(_facts(submitter.remote.cancel(job))))
+
+
+@app.command()
+def resume(job: JobId, config: Config, wait: Wait = True) -> None:
+    """Go on with a failed or cancelled job, from the last checkpoint that all parties hold."""
+    with _submitter(config) as submitter:
+        typer.echo(submitter.remote.resume(job).job.id)
+        if wait:
+            _follow(submitter, job)

@@ -1,6 +1,7 @@
 """A training job at a client."""
 
 import numpy as np
+import polars as pl
 
 from vfl.align import match_at_client
 from vfl.align.split import Alignment
@@ -8,7 +9,7 @@ from vfl.config.job import Job
 from vfl.config.party import ClientConfig
 from vfl.party.attempt import Attempt
 from vfl.party.holder import Holder
-from vfl.party.policy import admit_exposure, admit_matching, admit_placement, training_allowance
+from vfl.party.policy import admit_training, row_allowance
 from vfl.party.tables import read_dataset
 from vfl.storage.checkpoints import ALIGNED
 from vfl.storage.files import Arrays
@@ -21,35 +22,33 @@ from vfl.wire.session_pb2 import Ack
 
 
 def train(attempt: Attempt[ClientConfig]) -> None:
-    link, state, policy = attempt.link, attempt.state, attempt.config.policy
+    link, state, config = attempt.link, attempt.state, attempt.config
     job = attempt.settings(Job)
-    dataset, method = attempt.dataset(attempt.config.datasets, job), attempt.align_method(job)
-    admit_matching(policy, method, attempt.credentials.roster)
-    admit_placement(policy, job)
+    dataset, method = attempt.dataset(config.datasets, job), attempt.align_method(job)
+    admit_training(config.policy, job, attempt.credentials.roster)
     table = read_dataset(dataset, dataset.encoders)
-    admit_exposure(policy, job, len(table.ids))
+    allowance = row_allowance(config.policy, job, len(table.ids))
+    ledger = RowLedger(state.ledger(job.dataset), attempt.secret("ledger", job.dataset), allowance)
     fingerprint = table.fingerprint()
     greet(link, attempt.credentials, has_columns=True)
     saved = attempt.resume(fingerprint)
 
     def align() -> Arrays:
-        return vars(Alignment.announced(link, match_at_client(link, table.ids, method)))
+        index = match_at_client(link, table.ids, method, state, config.threads)
+        return vars(Alignment.announced(link, index))
 
     link.enter(ALIGN)
     rows = Alignment(**saved.stage(ALIGNED, align))
-    allowance = training_allowance(policy, len(table.ids))
-    secret = attempt.secret("ledger", job.dataset)
-    ledger = RowLedger(state.ledger(job.dataset), "rows", secret, allowance)
-    if job.predicts_from_activations and allowance is not None:
-        # The overlap is known only now. Refuse what is certain to fail before signatures leave.
-        whole = job.exposed_rows(len(rows.index)) > max(allowance, len(ledger.exposed()))
-        held_out = np.concatenate([rows.validation, rows.test])
-        ledger.check(table.ids.gather(rows.index if whole else rows.index[held_out]))
+
+    def ids_of(*parts: np.ndarray) -> pl.Series:
+        return table.ids.gather(rows.index[np.concatenate(parts)])
+
+    if job.predicts_from_activations:  # refuse now, before signatures leave, what cannot fit
+        chosen = len(rows.train) if job.refit == "all" else job.select.rows(len(rows.train))
+        ledger.foresee(ids_of(rows.validation, rows.test), ids_of(rows.train), chosen)
 
     holder = Holder(attempt, link, job, dataset, table)
-    part, record = holder.train(
-        rows, saved, lambda exposed: ledger.charge(table.ids.gather(rows.index[exposed]))
-    )
+    part, record = holder.train(rows, saved, lambda exposed: ledger.charge(ids_of(exposed)))
     with state.new_model(attempt.order.model, attempt.order.version) as folder:
         part.write(folder)
         write_record(folder, record)

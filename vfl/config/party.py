@@ -1,14 +1,17 @@
 """A daemon's own config: who it is, what data it holds and what it permits."""
 
 import os
+import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, StringConstraints, ValidationInfo, model_validator
+from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 
 from vfl.config.base import LocalPath, Name, Settings, beside_file
 from vfl.config.encoder import EncoderSettings
 from vfl.config.job import MAX_CUT, AlignMethod, Epsilon, Placement
+from vfl.config.roster import Role
+from vfl.config.select import PrecomputedRows
 from vfl.config.source import Source
 from vfl.learning.defaults import SIGNATURE_BITS
 
@@ -20,9 +23,26 @@ def _factory(text: str, info: ValidationInfo) -> str:
     return f"{beside_file(Path(place), info)}:{function}" if place.endswith(".py") else text
 
 
+def host_and_port(address: str) -> tuple[str, int]:
+    found = re.fullmatch(r"(?:\[([0-9a-fA-F:.]+)\]|([A-Za-z0-9_.-]+)):([0-9]{1,5})", address)
+    if not found or int(found[3]) > 65_535:
+        raise ValueError(f"{address!r} is not host:port, such as vfl.example.org:8443")
+    return found[1] or found[2], int(found[3])
+
+
+def _address(text: str) -> str:
+    host_and_port(text)
+    return text
+
+
+def _endpoint(text: str) -> str:
+    return _address(f"127.0.0.1:{text}" if text.isdigit() else text)
+
+
 Factory = Annotated[str, AfterValidator(_factory)]
 Allowance = Annotated[int, Field(ge=0)] | Literal["all"]
-Address = Annotated[str, StringConstraints(pattern=r"^\S+:\d{1,5}$")]
+Address = Annotated[str, AfterValidator(_address)]
+Endpoint = Annotated[str, AfterValidator(_endpoint)]  # a port alone is on loopback
 
 
 class Dataset(Source):
@@ -37,8 +57,8 @@ class Dataset(Source):
 
 
 class LabelledDataset(Dataset):
-    label: str
-    """The column to predict. The other columns are the label owner's own features."""
+    label: str | None = None
+    """The column to predict; clustering needs none. The other columns are features."""
     positive: str | None = None
     """The positive one of two classes."""
     label_edges: tuple[float, ...] | None = Field(None, min_length=1, max_length=255)
@@ -51,6 +71,8 @@ class LabelledDataset(Dataset):
     """Split by this column: train on the earliest rows and test on the latest."""
     part: str | None = None
     """Split as this column says: train, validation or test."""
+    selection: PrecomputedRows | None = None
+    """A file of ids and weights, for jobs with `select.method: precomputed`."""
 
     @model_validator(mode="after")
     def _one_way_to_split(self) -> Self:
@@ -66,6 +88,8 @@ class Policy(Settings):
     """The permitted ways to match ids. Left out: the federation's choice."""
     top: tuple[Placement, ...] = ("label_owner",)
     """Who may hold the top model."""
+    methods: tuple[Name, ...] | Literal["all"] = ()
+    """The selection methods that need consent and have it: treecss, and plug-ins by name."""
 
 
 class ClientPolicy(Policy):
@@ -96,7 +120,7 @@ class MemberConfig(Settings):
 
     server: Address
     """The server's host:port. For the server itself, where it listens."""
-    identity: Identity = Field({}, validate_default=True)  # type: ignore[assignment]
+    identity: Identity = Field({}, validate_default=True)
 
 
 def cores() -> int:
@@ -106,7 +130,14 @@ def cores() -> int:
 class DaemonConfig(MemberConfig):
     state: LocalPath = Field(Path("state"), validate_default=True)
     """The folder for this party's secret, checkpoints, ledgers and models."""
+    keep_days: float = Field(7, gt=0)
+    """Days for which the checkpoints and notes of a job that did not succeed are kept."""
     log: Literal["text", "json"] = "text"
+    """Whether the log on standard error is readable text or JSON lines."""
+    health: Endpoint | None = None
+    """The port on loopback, or the host:port, at which to answer gRPC health checks."""
+    metrics: Endpoint | None = None
+    """The port on loopback, or the host:port, at which to offer Prometheus metrics."""
     threads: int = Field(default_factory=cores, ge=1)
     """Threads for long computations. Left out: one for each core."""
 
@@ -114,6 +145,8 @@ class DaemonConfig(MemberConfig):
 class ServerConfig(DaemonConfig):
     patience: float = Field(3600, ge=0)
     """Seconds that a job waits for a missing party before it fails."""
+    attempts: int = Field(20, ge=1)
+    """How often a job may be interrupted before it fails, in case it is what kills a party."""
 
 
 class PartyConfig(DaemonConfig):
@@ -131,5 +164,23 @@ class OwnerConfig(PartyConfig):
     policy: LabelPolicy = LabelPolicy()
     checkpoint_seconds: float = Field(30, ge=0)
     """The least time between checkpoints in training."""
-    serve: Address | None = None
-    """The host:port at which to answer `Predict` calls, such as 127.0.0.1:7443."""
+    report_to: tuple[Name, ...] = ()
+    """Submitters that are sent the metrics of the jobs that they submit."""
+    serve: Endpoint | None = None
+    """The port on loopback, or the host:port, at which to answer `Predict` calls."""
+    callers: tuple[Name, ...] = ()
+    """Members, besides the label owner itself, who may call `Predict`."""
+
+    @model_validator(mode="after")
+    def _nothing_ignored(self) -> Self:
+        if self.serve is None:
+            self.refuse(["callers"], "without serve")
+        return self
+
+
+CONFIGS: dict[Role, type[MemberConfig]] = {
+    "server": ServerConfig,
+    "label_owner": OwnerConfig,
+    "client": ClientConfig,
+    "submitter": MemberConfig,
+}

@@ -1,5 +1,6 @@
 """What a party does at the start of every session, whatever its role."""
 
+import hashlib
 import json
 from collections.abc import Mapping
 from importlib.metadata import version
@@ -11,8 +12,9 @@ from pydantic import TypeAdapter, ValidationError
 from vfl.config.base import Name
 from vfl.config.job import Common, Job
 from vfl.config.loading import validate
-from vfl.config.party import PartyConfig
+from vfl.config.party import ClientConfig, OwnerConfig
 from vfl.errors import ConfigError, ProtocolError, RefusedError
+from vfl.logs import printable
 from vfl.maths.prf import derive
 from vfl.storage.checkpoints import Checkpoints
 from vfl.storage.manifest import Manifest
@@ -23,7 +25,7 @@ from vfl.transport.session import OWNER, Session
 from vfl.wire import federation_pb2 as wire
 from vfl.wire.session_pb2 import Marks
 
-C = TypeVar("C", bound=PartyConfig)
+C = TypeVar("C", bound=ClientConfig | OwnerConfig)
 S = TypeVar("S", bound=Common)
 D = TypeVar("D")
 
@@ -50,6 +52,10 @@ class Attempt(Generic[C]):
         self.link = Link(session, parties.index(credentials.me.name, OWNER))
         if (self.link.seat == OWNER) != (credentials.me.role == "label_owner"):
             raise RefusedError("it was given another role's seat")
+        submitter = credentials.roster.members.get(session.start.submitter)
+        if not submitter or not submitter.may_order(self.order.kind == wire.Job.TRAINING):
+            name = printable(session.start.submitter)
+            raise RefusedError(f"by its roster {name} may not submit this job")
 
     def settings(self, kind: type[S]) -> S:
         try:
@@ -73,8 +79,11 @@ class Attempt(Generic[C]):
 
     def resume(self, fingerprint: str) -> Checkpoints:
         """Agree on the last checkpoint that all parties hold."""
-        link = self.link
-        saved = Checkpoints(self.state.checkpoints(self.order.id) / "party", fingerprint)
+        link, job = self.link, self.order
+        dataset = self.config.datasets[self.settings(Job).dataset]
+        inputs = fingerprint + dataset.model_dump_json(exclude={"data"}, exclude_defaults=True)
+        digest = hashlib.sha256(inputs.encode()).hexdigest()
+        saved = Checkpoints(self.state.checkpoints(job.id) / "party", digest)
         saved.verify()
         if link.seat == OWNER:
             held = [set(link.recv(seat, Marks).marks) for seat in link.session.clients]
@@ -83,6 +92,9 @@ class Attempt(Generic[C]):
         else:
             link.send(OWNER, Marks(marks=saved.marks()))
             [mark] = link.recv(OWNER, Marks).marks
+        if not mark and job.version in self.state.versions(job.model):
+            # Its stored part would be kept, though the others' data may have changed since.
+            raise ConfigError("the job's checkpoints are gone, so it cannot go on; submit it anew")
         saved.resume(mark)
         return saved
 

@@ -5,11 +5,11 @@ import threading
 from collections.abc import Callable, Mapping
 from contextlib import suppress
 from queue import SimpleQueue
-from typing import Generic, TypeVar
+from typing import Generic, TypeVar, cast
 
 import grpc
 
-from vfl.config.party import PartyConfig
+from vfl.config.party import ClientConfig, OwnerConfig
 from vfl.config.roster import Role
 from vfl.errors import (
     ProtocolError,
@@ -21,10 +21,13 @@ from vfl.errors import (
     error_for,
 )
 from vfl.logs import printable
+from vfl.monitoring import Metrics
 from vfl.party.attempt import Attempt, job_folder_name
+from vfl.party.reporting import sealed_reports
+from vfl.storage.checkpoints import prune
 from vfl.storage.state import State
 from vfl.train.modules import torch_threads
-from vfl.transport.channels import dial, error_of
+from vfl.transport.channels import HandshakeError, dial, error_of
 from vfl.transport.credentials import Credentials
 from vfl.transport.session import Session
 from vfl.wire.federation_pb2 import Downstream, Job, Outcome, Upstream
@@ -33,7 +36,7 @@ from vfl.wire.federation_pb2_grpc import FederationStub
 log = logging.getLogger(__name__)
 
 RETRY_SECONDS = 0.5
-C = TypeVar("C", bound=PartyConfig)
+C = TypeVar("C", bound=ClientConfig | OwnerConfig)
 
 
 class Daemon(Generic[C]):
@@ -45,26 +48,32 @@ class Daemon(Generic[C]):
         self.credentials.require_role(role)
         self.state = State(config.state)
         self.connected = threading.Event()
+        self.metrics = Metrics(self.credentials, self.connected)
+        self.metrics.jobs.set_function(lambda: len(self._sessions))
         self._work = work
         self._sessions: dict[int, Session] = {}
         self._workers: dict[str, threading.Thread] = {}
         self._stopping = threading.Event()
+        self._proven = False  # whether the server has ever admitted it
         self._call: grpc.RpcContext | None = None
 
     def run(self) -> None:
         """Serve until stopped or refused, reconnecting whenever the server is lost."""
         self.state.secret  # noqa: B018 - a state folder that cannot be written fails now
         with dial(self.config.server, self.credentials) as channel:
-            reported = False
+            reported = ""
             while not self._stopping.is_set():
                 error = self._attend(FederationStub(channel))
-                if isinstance(error, RefusedError):
+                news = self.connected.is_set() or error.cause != reported
+                self.connected.clear()
+                # Anyone on the network can spoil a handshake, which must not end a proven daemon.
+                spoilt = isinstance(error, HandshakeError) and self._proven
+                if isinstance(error, RefusedError) and not spoilt:
                     raise error
                 self.credentials.verify(self.credentials.certificate)  # TLS would only fail
-                if not self._stopping.is_set() and (self.connected.is_set() or not reported):
+                if news and not self._stopping.is_set():
                     log.warning("%s; trying again", error)
-                    reported = True
-                self.connected.clear()
+                    reported = error.cause
                 self._stopping.wait(RETRY_SECONDS)
 
     def stop(self) -> None:
@@ -98,6 +107,7 @@ class Daemon(Generic[C]):
     def _dispatch(self, message: Downstream, post: Callable[[Upstream], None]) -> None:
         news, session = message.WhichOneof("news"), self._sessions.get(message.session)
         if not message.session:
+            self._proven = True
             self.connected.set()
             log.info("connected to %s", self.config.server)
         elif news == "start":
@@ -108,6 +118,7 @@ class Daemon(Generic[C]):
             self._end(session, message.outcome)
         elif news == "heartbeat":
             session.touch()
+            self._recheck(session)
         else:
             for frame in message.frames:
                 session.deliver(frame)
@@ -122,10 +133,17 @@ class Daemon(Generic[C]):
         self._workers[job_id] = worker
         worker.start()
 
+    def _recheck(self, session: Session) -> None:
+        """End a session with a party that this one has removed, even if the server has not."""
+        members = self.credentials.roster.members
+        if gone := [printable(name) for name in session.start.parties if name not in members]:
+            session.abort(RefusedError(f"{', '.join(gone)} is not in its roster"))
+
     def _end(self, session: Session, outcome: Outcome) -> None:
         job_id, cause = session.start.job.id, printable(outcome.cause)
         del self._sessions[session.number]
         session.abort(error_for(outcome.code, cause))
+        self.metrics.count_job(session.start.job, outcome)
         if outcome.code:
             log.error("job %s stopped: %s", job_id, cause)
         else:
@@ -139,8 +157,13 @@ class Daemon(Generic[C]):
         try:
             if job.kind not in self._work:
                 raise ProtocolError("it does not know this kind of job")
+            attempt = Attempt(session, self.config, self.credentials, self.state)
+            if job.kind == Job.TRAINING:
+                prune(self.state, self.config.keep_days, self._workers)
             with torch_threads(1):  # a step is too small to gain from more
-                self._work[job.kind](Attempt(session, self.config, self.credentials, self.state))
+                self._work[job.kind](attempt)
+            if job.kind == Job.TRAINING and isinstance(self.config, OwnerConfig):
+                outcome.reports.extend(sealed_reports(cast(Attempt[OwnerConfig], attempt)))
         except BaseException as failure:  # a panic in a Rust library is not an Exception
             if self._sessions.get(session.number) is not session:
                 return

@@ -21,24 +21,40 @@ def admit_placement(policy: Policy, job: Job) -> None:
         raise refusal("top", f"the {job.model.top} would hold the top model", list(policy.top))
 
 
-def training_allowance(policy: ClientPolicy, rows: int) -> int | None:
-    """How many distinct rows may be exposed, of a table with `rows`. None: all."""
-    if policy.rows is None:
-        # Rounding can give a smaller overlap a row or two more than the whole table.
-        return Job(task="classification").exposed_rows(rows) + 2
-    return None if policy.rows == "all" else policy.rows
+def admit_method(policy: Policy, job: Job) -> None:
+    name = job.select.needs_consent
+    if name and policy.methods != "all" and name not in policy.methods:
+        raise refusal("methods", f"rows would be selected by {name}", list(policy.methods))
 
 
-def admit_exposure(policy: ClientPolicy, job: Job, rows: int) -> None:
-    if job.bits > policy.signature_bits:
-        raise refusal(
-            "signature_bits", f"signatures would have {job.bits} bits", policy.signature_bits
-        )
-    allowance = training_allowance(policy, rows)
-    # The counts would tell the size of this party's table, so they stay in the detail.
-    if policy.rows is None and allowance is not None and job.exposed_rows(rows) > allowance:
+def admit_training(policy: Policy, job: Job, roster: Roster) -> None:
+    """All that the job's settings alone decide."""
+    admit_matching(policy, job.align.method or roster.align, roster)
+    admit_placement(policy, job)
+    admit_method(policy, job)
+    if isinstance(policy, ClientPolicy) and job.bits > policy.signature_bits:
+        wanted = f"signatures would have {job.bits} bits"
+        raise refusal("signature_bits", wanted, policy.signature_bits)
+
+
+def row_allowance(policy: ClientPolicy, job: Job, rows: int) -> int | None:
+    """How many distinct rows of a table with `rows` may be exposed over all jobs. None: all.
+
+    This refuses a job that asks too much whichever ids are matched. The ledger judges the rest.
+    """
+    if policy.rows == "all":
+        return None
+    if policy.rows == 0 and job.exposed_rows(rows):
+        raise refusal("rows", "activations would leave", 0)
+    if policy.rows is not None:
+        return policy.rows
+    # Rounding can give a smaller overlap a row or two more than the whole table.
+    allowance = Job(task="classification").exposed_rows(rows) + 2
+    if job.exposed_rows(rows) > allowance:
+        # The counts would tell the size of this party's table, so they stay in the detail.
         raise RefusedError(
             "its policy refuses the job: it would expose more rows than the default recipe, "
             "and policy.rows is not set",
             f"up to {job.exposed_rows(rows):,} rows against {allowance:,}",
         )
+    return allowance

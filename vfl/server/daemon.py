@@ -9,10 +9,12 @@ import grpc
 
 from vfl.config.party import ServerConfig
 from vfl.errors import ConfigError
+from vfl.monitoring import Metrics
 from vfl.server.history import History
 from vfl.server.queue import Queue
 from vfl.server.scheduler import TICK_SECONDS, Scheduler
 from vfl.server.services import Federation, Jobs
+from vfl.storage.state import State
 from vfl.transport.channels import SERVER_OPTIONS, server_tls
 from vfl.transport.credentials import Credentials
 from vfl.wire.federation_pb2_grpc import add_FederationServicer_to_server
@@ -28,10 +30,14 @@ class Server:
         self.config = config
         self.credentials = Credentials(config.identity)
         self.credentials.require_role("server")
+        self.connected = threading.Event()
+        self.metrics = Metrics(self.credentials, self.connected)
         self._listening = listening
         self._stopping = threading.Event()
 
     def run(self) -> None:
+        """Serve until stopped, or until its own certificate no longer counts."""
+        State(self.config.state).secret  # noqa: B018 - a folder that cannot be written fails now
         asyncio.run(self._serve())
 
     def stop(self) -> None:
@@ -44,21 +50,21 @@ class Server:
         except RuntimeError:
             raise ConfigError(f"cannot listen on {self.config.server}; is it in use?") from None
         history = History(self.config.state)
-        queue = Queue(history)
-        scheduler = Scheduler(self.config, self.credentials, queue)
+        queue = Queue(history, self.metrics)
+        scheduler = Scheduler(self.config, self.credentials, queue, self.metrics)
         add_FederationServicer_to_server(Federation(self.credentials, scheduler), server)
         add_JobsServicer_to_server(Jobs(self.credentials, scheduler, queue), server)
         await server.start()
         log.info("listening on port %d", port)
+        self.connected.set()
         if self._listening:
             self._listening(port)
         try:
             while not await asyncio.to_thread(self._stopping.wait, TICK_SECONDS):
-                try:
-                    scheduler.tick()
-                except ConfigError as error:  # the roster is being edited, or was edited badly
-                    log.error("%s", error)
+                self.credentials.verify(self.credentials.certificate)
+                scheduler.tick()
         finally:
+            self.connected.clear()
             scheduler.stop()
             await server.stop(grace=0.5)
             history.close()

@@ -7,6 +7,7 @@ from pathlib import Path
 from vfl.errors import StorageError
 from vfl.storage.files import storage_errors
 from vfl.transport.remote import ENDED
+from vfl.wire.federation_pb2 import Job
 from vfl.wire.jobs_pb2 import JobStatus
 
 FORMAT = 1
@@ -24,14 +25,16 @@ class History:
         if found not in (0, FORMAT):
             raise StorageError(f"its job records have format {found}; this release reads {FORMAT}")
         self._execute("PRAGMA journal_mode = WAL")
-        self._execute("CREATE TABLE IF NOT EXISTS jobs (id TEXT UNIQUE, ended INT, status BLOB)")
+        self._execute(
+            "CREATE TABLE IF NOT EXISTS jobs (id TEXT UNIQUE, kind INT, ended INT, status BLOB)"
+        )
         self._execute(f"PRAGMA user_version = {FORMAT}")
 
     def save(self, status: JobStatus) -> None:
         self._execute(
-            "INSERT INTO jobs VALUES (?, ?, ?) ON CONFLICT (id) "
+            "INSERT INTO jobs VALUES (?, ?, ?, ?) ON CONFLICT (id) "
             "DO UPDATE SET ended = excluded.ended, status = excluded.status",
-            (status.job.id, status.state in ENDED, status.SerializeToString()),
+            (status.job.id, status.job.kind, status.state in ENDED, status.SerializeToString()),
         )
 
     def find(self, job_id: str) -> JobStatus | None:
@@ -41,7 +44,8 @@ class History:
         return self._select("WHERE NOT ended ORDER BY rowid")
 
     def newest(self, count: int) -> list[JobStatus]:
-        return self._select("ORDER BY rowid DESC LIMIT ?", [count])
+        """Serving jobs come and go with the label owner's callers, so they are left out."""
+        return self._select("WHERE kind != ? ORDER BY rowid DESC LIMIT ?", [Job.SERVING, count])
 
     def close(self) -> None:
         self._database.close()

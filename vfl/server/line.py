@@ -13,8 +13,17 @@ from vfl.wire.federation_pb2 import Downstream
 class Line:
     name: str
     certificate: x509.Certificate
-    # An error ends the stream with that status.
-    outbox: asyncio.Queue[Downstream | VflError] = field(default_factory=asyncio.Queue)
+    backlog: int = 0  # the bytes that wait to be written
+    _outbox: asyncio.Queue[tuple[Downstream | VflError, int]] = field(default_factory=asyncio.Queue)
 
-    def send(self, message: Downstream | VflError) -> None:
-        self.outbox.put_nowait(message)
+    def send(self, message: Downstream | VflError, size: int = 0) -> None:
+        """An error ends the stream with that status."""
+        self.backlog += size
+        self._outbox.put_nowait((message, size))
+
+    async def next(self) -> Downstream:
+        message, size = await self._outbox.get()
+        self.backlog -= size
+        if isinstance(message, VflError):
+            raise message
+        return message

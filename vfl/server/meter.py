@@ -3,6 +3,7 @@
 import time
 from collections import Counter, defaultdict
 
+from vfl.monitoring import Metrics
 from vfl.wire.federation_pb2 import READ, Frame, Stage
 from vfl.wire.jobs_pb2 import Tally
 
@@ -10,7 +11,8 @@ from vfl.wire.jobs_pb2 import Tally
 class Meter:
     """Adds one attempt to the tally of the earlier ones."""
 
-    def __init__(self, before: Tally) -> None:
+    def __init__(self, before: Tally, metrics: Metrics) -> None:
+        self._metrics = metrics
         self._sent = Counter({(t.party, t.stage): t.sent for t in before.traffic})
         self._received = Counter({(t.party, t.stage): t.received for t in before.traffic})
         self._seconds = defaultdict(float, {t.stage: t.seconds for t in before.times})
@@ -18,11 +20,14 @@ class Meter:
         self._since = time.monotonic()
 
     def sent_by(self, party: str, frame: Frame) -> None:
-        self._sent[party, frame.stage] += frame.ByteSize()
+        size = frame.ByteSize()
+        self._sent[party, frame.stage] += size
+        self._metrics.received.inc(size)
 
     def received_by(self, party: str, frame: Frame) -> int:
         size = frame.ByteSize()
         self._received[party, frame.stage] += size
+        self._metrics.sent.inc(size)
         return size
 
     def enter(self, stage: Stage) -> None:

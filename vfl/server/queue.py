@@ -4,13 +4,16 @@ import asyncio
 import logging
 import time
 
+from cryptography import x509
 from pydantic import TypeAdapter, ValidationError
 
 from vfl.config.base import Name, suggestion
 from vfl.config.job import MAX_CLIENTS
 from vfl.config.roster import Roster
-from vfl.errors import ConfigError, RefusedError, StorageError
+from vfl.errors import ConfigError, ExitCode, RefusedError, StorageError
+from vfl.monitoring import Metrics
 from vfl.server.history import History
+from vfl.transport.authority import certificate_der, name_in
 from vfl.transport.remote import ENDED
 from vfl.wire.federation_pb2 import Job, Outcome
 from vfl.wire.jobs_pb2 import JobStatus
@@ -23,29 +26,33 @@ _NAMES = TypeAdapter(list[Name])
 
 
 class Queue:
-    def __init__(self, history: History) -> None:
-        self._history = history
+    def __init__(self, history: History, metrics: Metrics) -> None:
+        self._history, self._metrics = history, metrics
+        self._unsaved: set[str] = set()
         self.open = {status.job.id: status for status in history.unfinished()}
         self.changed = asyncio.Event()
-        for status in self.open.values():
-            status.state = JobStatus.QUEUED
+        metrics.jobs.set_function(lambda: len(self.open))
+        restarted = Outcome(code=ExitCode.UNAVAILABLE, cause="the server was restarted")
+        for status in list(self.open.values()):
+            self.interrupt(status, restarted, patient=True)
 
-    def add(self, job: Job, submitter: str, roster: Roster) -> JobStatus:
+    def add(self, job: Job, submitter: x509.Certificate, roster: Roster) -> JobStatus:
         job.clients[:] = list(job.clients) or roster.named("client")
         _check(job, roster)
         if self._history.find(job.id):
             raise ConfigError(f"there is already a job {job.id}")
-        return self._enqueue(JobStatus(job=job, submitter=submitter, submitted=time.time()))
+        return self._enqueue(JobStatus(job=job, submitted=time.time()), submitter)
 
-    def reopen(self, job_id: str) -> JobStatus:
+    def reopen(self, job_id: str, submitter: x509.Certificate) -> JobStatus:
         status = self.find(job_id)
         if status.state == JobStatus.SUCCEEDED:
             raise ConfigError(f"job {job_id} has already succeeded")
+        if status.job.kind != Job.TRAINING:
+            raise ConfigError("only a training job can be resumed")
         if status.state not in ENDED:
             return status
-        status.state = JobStatus.QUEUED
-        status.ClearField("outcome")
-        return self._enqueue(status)
+        again = JobStatus(job=status.job, submitted=status.submitted, tally=status.tally)
+        return self._enqueue(again, submitter)
 
     def find(self, job_id: str) -> JobStatus:
         status = self.open.get(job_id) or self._history.find(job_id)
@@ -63,26 +70,43 @@ class Queue:
         status.outcome.CopyFrom(outcome)
         cause = f": {outcome.cause}" if outcome.cause else ""
         log.info("job %s %s%s", status.job.id, JobStatus.State.Name(state).lower(), cause)
-        try:
-            self._history.save(status)
-        except StorageError as error:  # it stays in memory, where those who follow it find it
+        if state in ENDED:
+            self._metrics.count_job(status.job, outcome)
+        self._unsaved.add(status.job.id)
+        if error := self.save():
             log.error("%s", error)
-        else:
-            if state in ENDED:
-                del self.open[status.job.id]
         self.announce()
+
+    def interrupt(self, status: JobStatus, outcome: Outcome, patient: bool) -> None:
+        """Let a job wait for what is missing. Someone waits for a serving job, so that fails."""
+        waits = patient and status.job.kind != Job.SERVING
+        self.update(status, JobStatus.WAITING if waits else JobStatus.FAILED, outcome)
+
+    def save(self) -> StorageError | None:
+        """Store the changes. On a full disk they stay in memory, for the next call."""
+        for job_id in list(self._unsaved):
+            try:
+                self._history.save(self.open[job_id])
+            except StorageError as error:
+                return error
+            self._unsaved.remove(job_id)
+            if self.open[job_id].state in ENDED:
+                del self.open[job_id]
+        return None
 
     def announce(self) -> None:
         """Wake everyone who watches a job."""
         self.changed.set()
         self.changed = asyncio.Event()
 
-    def _enqueue(self, status: JobStatus) -> JobStatus:
+    def _enqueue(self, status: JobStatus, submitter: x509.Certificate) -> JobStatus:
         if len(self.open) >= MAX_QUEUED_JOBS:
             raise RefusedError(f"the queue is full, with {MAX_QUEUED_JOBS:,} jobs")
+        status.submitter = name_in(submitter)
+        status.submitter_certificate = certificate_der(submitter)
         self._history.save(status)
         self.open[status.job.id] = status
-        log.info("job %s queued", status.job.id)
+        log.info("job %s queued by %s", status.job.id, status.submitter)
         return status
 
 

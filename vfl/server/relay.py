@@ -9,9 +9,10 @@ from vfl.server.line import Line
 from vfl.server.meter import Meter
 from vfl.transport.link import CHUNK_BYTES
 from vfl.transport.session import MAX_UNREAD_BYTES, OWNER, SERVER, Session
-from vfl.wire.federation_pb2 import Downstream, Frame, Stage
+from vfl.wire.federation_pb2 import Downstream, Frame, Progress, SealedReport, Stage
 
 MAX_HELD_FRAMES = MAX_UNREAD_BYTES // CHUNK_BYTES
+WAITING_SECONDS = 2.5  # a blocked party says so every second; one that stops may have hung since
 _STAGES = frozenset(Stage.values())
 
 
@@ -22,13 +23,24 @@ class Relay:
         self.seats = {line: seat for seat, line in self.lines.items()}
         self.meter = meter
         self.last_activity = time.monotonic()
-        self.waiting: set[int] = set()  # seats that have reported a long wait since they last acted
         self.finished: set[int] = set()
+        self.reports: list[SealedReport] = []
+        self._waited: dict[int, float] = {}
         self._held: dict[int, deque[Frame]] = {seat: deque() for seat in session.clients}
 
     def acted(self, seat: int) -> None:
         self.last_activity = time.monotonic()
-        self.waiting.discard(seat)
+        self._waited.pop(seat, None)
+
+    def waits(self, seat: int) -> None:
+        self._waited[seat] = time.monotonic()
+
+    def slow(self) -> list[str]:
+        """The parties that the others are waiting for."""
+        lately = time.monotonic() - WAITING_SECONDS
+        waiting = {seat for seat, when in self._waited.items() if when > lately}
+        seats = {SERVER, *self.lines} - waiting - self.finished or {OWNER}
+        return [self.session.name_at(seat) for seat in sorted(seats)]
 
     def tell_all(self, message: Downstream) -> None:
         for line in self.lines.values():
@@ -75,10 +87,17 @@ class Relay:
             by_party[self.session.party_at(frame.target)].append(frame)
         for seat, addressed in by_party.items():
             line, envelope, size = self.lines[seat], Downstream(session=self.session.number), 0
+            if line.backlog > MAX_UNREAD_BYTES:
+                raise ProtocolError(f"it sent more than {line.name} can take")
             for frame in addressed:
                 if size >= CHUNK_BYTES:
-                    line.send(envelope)
+                    line.send(envelope, size)
                     envelope, size = Downstream(session=self.session.number), 0
                 size += self.meter.received_by(line.name, frame)
                 envelope.frames.append(frame)
-            line.send(envelope)
+            line.send(envelope, size)
+
+
+def check_progress(progress: Progress) -> None:
+    if progress.stage not in _STAGES or not progress.fraction >= 0:
+        raise ProtocolError("it reported an impossible progress")

@@ -3,45 +3,51 @@
 Everything here runs on the event loop, so nothing needs a lock.
 """
 
-import asyncio
 import itertools
 import logging
 import threading
 import time
 
 from vfl.config.party import ServerConfig
-from vfl.errors import ExitCode, RefusedError, UnavailableError, VflError, as_vfl_error, error_for
+from vfl.errors import ExitCode, ProtocolError, RefusedError, UnavailableError, VflError, error_for
 from vfl.logs import printable
-from vfl.server import duties
+from vfl.monitoring import Metrics
 from vfl.server.line import Line
 from vfl.server.meter import Meter
 from vfl.server.queue import Queue
-from vfl.server.relay import Relay
+from vfl.server.relay import Relay, check_progress
+from vfl.server.seat import Seat
+from vfl.storage.checkpoints import prune
 from vfl.storage.state import State
 from vfl.transport.credentials import Credentials
-from vfl.transport.link import Link
 from vfl.transport.remote import ENDED
-from vfl.transport.session import OWNER, SERVER, Session
-from vfl.wire.federation_pb2 import Downstream, Job, Outcome, Start, Upstream
-from vfl.wire.jobs_pb2 import JobStatus, Tally
+from vfl.transport.session import OWNER, SERVER
+from vfl.wire.federation_pb2 import Downstream, Job, Outcome, Progress, Start, Upstream
+from vfl.wire.jobs_pb2 import JobStatus
 
 log = logging.getLogger(__name__)
 
 TICK_SECONDS = 1.0
+MAX_OUTCOME_BYTES = 65_536
 
 
 class Scheduler:
-    def __init__(self, config: ServerConfig, credentials: Credentials, queue: Queue) -> None:
+    def __init__(
+        self, config: ServerConfig, credentials: Credentials, queue: Queue, metrics: Metrics
+    ) -> None:
         self.lines: dict[str, Line] = {}
         self._config, self._credentials, self._queue = config, credentials, queue
-        self._state = State(config.state)
+        self._metrics, self._state = metrics, State(config.state)
         self._relays: dict[int, Relay] = {}
+        self._workers: dict[str, threading.Thread] = {}
         self._numbers = itertools.count(1)
         self._missing_since: dict[str, float] = {}
+        metrics.parties.set_function(lambda: len(self.lines))
 
     def join(self, line: Line) -> None:
-        if earlier := self.lines.get(line.name):
-            self.leave(earlier, RefusedError(f"another process has connected as {line.name}"))
+        if line.name in self.lines:
+            # A working daemon is never displaced, and keepalives soon end a dead one's stream.
+            raise UnavailableError(f"another stream is open as {line.name}")
         self.lines[line.name] = line
         line.send(Downstream())
         log.info("%s connected", line.name)
@@ -54,19 +60,23 @@ class Scheduler:
         line.send(reason)
         log.warning("%s left: %s", line.name, reason.cause)
         for relay in [relay for relay in self._relays.values() if line in relay.seats]:
-            self._end(relay, JobStatus.WAITING, _missing([line.name]))
+            if isinstance(reason, UnavailableError):
+                outcome = _missing([line.name])
+                self._queue.interrupt(self._close(relay, outcome), outcome, patient=True)
+            else:
+                self._fail(relay, reason.code, f"{line.name}: {reason.cause}")
         self.schedule()
 
     def receive(self, line: Line, message: Upstream) -> None:
         relay = self._relays.get(message.session)
         if relay and line in relay.seats:  # else it is late news of a session that has ended
-            self._handle(relay, relay.seats[line], message)
+            self._handle(relay.seats[line], message)
 
     def cancel(self, job_id: str, by: str) -> JobStatus:
         status = self._queue.find(job_id)
         outcome = Outcome(code=ExitCode.CANCELLED, cause=f"{by} cancelled the job")
         for relay in [r for r in self._relays.values() if r.session.start.job.id == job_id]:
-            self._end(relay, JobStatus.CANCELLED, outcome)
+            self._close(relay, outcome)
         if status.state not in ENDED:
             self._missing_since.pop(job_id, None)
             self._queue.update(status, JobStatus.CANCELLED, outcome)
@@ -75,17 +85,20 @@ class Scheduler:
 
     def schedule(self) -> None:
         """Start what can start: one training and one scoring job at a time, oldest first."""
+        owner = self._credentials.roster.named("label_owner")
         for status in list(self._queue.open.values()):
             if status.state not in (JobStatus.QUEUED, JobStatus.WAITING):
                 continue
-            job, roster = status.job, self._credentials.roster
-            names = [*roster.named("label_owner"), *job.clients]
+            job, names = status.job, [*(owner or ["the label owner"]), *status.job.clients]
             kinds = {relay.session.start.job.kind for relay in self._relays.values()}
-            if missing := [name for name in names if name not in self.lines]:
+            if status.attempts >= self._config.attempts:
+                cause = f"{status.outcome.cause}, and it was interrupted {status.attempts} times"
+                outcome = Outcome(code=ExitCode.UNAVAILABLE, cause=cause)
+                self._queue.update(status, JobStatus.FAILED, outcome)
+            elif missing := [name for name in names if name not in self.lines]:
                 since = self._missing_since.setdefault(job.id, time.monotonic())
                 patient = time.monotonic() - since < self._config.patience
-                state = JobStatus.WAITING if patient else JobStatus.FAILED
-                self._queue.update(status, state, _missing(missing))
+                self._queue.interrupt(status, _missing(missing), patient)
             elif job.kind in kinds and job.kind != Job.SERVING:
                 self._queue.update(status, JobStatus.QUEUED, Outcome())
             else:
@@ -102,104 +115,98 @@ class Scheduler:
         for relay in list(self._relays.values()):
             quiet, session = time.monotonic() - relay.last_activity, relay.session
             if quiet > session.start.job.timeout:
-                slow = {SERVER, *relay.lines} - relay.waiting - relay.finished or {OWNER}
-                names = ", ".join(session.name_at(seat) for seat in sorted(slow))
-                cause = f"{names}: silent for {quiet:.0f} s, which is over the job's timeout"
-                self._end(relay, JobStatus.FAILED, Outcome(code=ExitCode.UNAVAILABLE, cause=cause))
+                cause = f"silent for {quiet:.0f} s, which is over the job's timeout"
+                self._fail(relay, ExitCode.UNAVAILABLE, f"{', '.join(relay.slow())}: {cause}")
             elif quiet < 2 * TICK_SECONDS:
                 session.touch()
                 relay.tell_all(Downstream(session=session.number, heartbeat=True))
+        self._queue.save()
         self.schedule()
 
     def stop(self) -> None:
         """End all sessions. Their jobs go on when the server is back."""
+        outcome = _missing([self._credentials.me.name])
         for relay in list(self._relays.values()):
-            self._end(relay, JobStatus.WAITING, _missing([self._credentials.me.name]))
+            self._queue.interrupt(self._close(relay, outcome), outcome, patient=True)
         for line in self.lines.values():
             line.send(UnavailableError("the server is shutting down"))
         self.lines.clear()
 
     def _start(self, status: JobStatus, names: list[str]) -> None:
-        loop, number = asyncio.get_running_loop(), next(self._numbers)
-        parties = [self._credentials.me.name, *names]
-        start = Start(job=status.job, parties=parties, submitter=status.submitter)
-
-        def post(message: Upstream) -> None:
-            if session.error is None:
-                loop.call_soon_threadsafe(self._handle, relay, SERVER, message)
-
-        async def tally() -> Tally:
-            return relay.meter.tally()
-
-        def work() -> None:
-            outcome = Outcome()
-            try:
-                ask = asyncio.run_coroutine_threadsafe
-                duties.perform(
-                    Link(session, SERVER), self._state, lambda: ask(tally(), loop).result(60)
-                )
-            except Exception as failure:
-                error = as_vfl_error(failure)
-                if session.error is None:
-                    log.error("job %s: %s", start.job.id, error, exc_info=error is not failure)
-                outcome = Outcome(code=error.code, cause=error.cause)
-            if not loop.is_closed():
-                ended = Upstream(session=number, outcome=outcome)
-                loop.call_soon_threadsafe(self._handle, relay, SERVER, ended)
-
-        session = Session(number, start, post)
-        relay = Relay(session, [self.lines[name] for name in names], Meter(status.tally))
-        self._relays[number] = relay
+        job, number, meter = status.job, next(self._numbers), Meter(status.tally, self._metrics)
+        start = Start(
+            job=job,
+            parties=[self._credentials.me.name, *names],
+            submitter=status.submitter,
+            submitter_certificate=status.submitter_certificate,
+        )
+        seat = Seat(number, start, meter, lambda message: self._handle(SERVER, message))
+        self._relays[number] = relay = Relay(seat.session, [self.lines[n] for n in names], meter)
         status.attempts += 1
         status.ClearField("progress")
         self._queue.update(status, JobStatus.RUNNING, Outcome())
         relay.tell_all(Downstream(session=number, start=start))
-        threading.Thread(target=work, name=f"job {start.job.id}", daemon=True).start()
+        self._workers = {key: thread for key, thread in self._workers.items() if thread.is_alive()}
+        self._workers[job.id] = seat.take(self._state, self._workers.get(job.id))
+        if job.kind == Job.TRAINING:
+            prune(self._state, self._config.keep_days, self._queue.open)
 
-    def _handle(self, relay: Relay, seat: int, message: Upstream) -> None:
-        if relay.session.number not in self._relays:
+    def _handle(self, seat: int, message: Upstream) -> None:
+        relay, news = self._relays.get(message.session), message.WhichOneof("news")
+        if relay is None:
             return
-        news = message.WhichOneof("news")
         if news == "waiting":
-            relay.waiting.add(seat)
+            relay.waits(seat)
             return
         relay.acted(seat)
         try:
             relay.route(seat, message.frames)
+            if news == "outcome":
+                self._conclude(relay, seat, message.outcome)
+            elif news == "progress":
+                self._advance(relay, seat, message.progress)
         except VflError as error:
-            self._conclude(relay, seat, Outcome(code=error.code, cause=error.cause))
-            return
-        if news == "outcome":
-            self._conclude(relay, seat, message.outcome)
-        elif news == "progress":
-            status = self._queue.open[relay.session.start.job.id]
-            if leads := seat == OWNER and message.progress.leads:
-                relay.meter.enter(message.progress.stage)
-            # The label owner leads; others can only add detail to its stage, as in encoding.
-            ahead = message.progress.fraction > status.progress.fraction
-            if leads or (message.progress.stage == status.progress.stage and ahead):
-                status.progress.CopyFrom(message.progress)
-                self._queue.announce()
+            self._fail(relay, error.code, f"{relay.session.name_at(seat)}: {error.cause}")
+        if message.session not in self._relays:
+            self.schedule()
+
+    def _advance(self, relay: Relay, seat: int, progress: Progress) -> None:
+        check_progress(progress)
+        status = self._queue.open[relay.session.start.job.id]
+        if leads := seat == OWNER and progress.leads:
+            relay.meter.enter(progress.stage)
+        # The label owner leads; others can only add detail to its stage, as in encoding.
+        ahead = progress.fraction > status.progress.fraction
+        if leads or (progress.stage == status.progress.stage and ahead):
+            status.progress.CopyFrom(Progress(stage=progress.stage, fraction=progress.fraction))
+            self._queue.announce()
 
     def _conclude(self, relay: Relay, seat: int, outcome: Outcome) -> None:
-        relay.finished.add(seat)
         if outcome.code:
-            cause = f"{relay.session.name_at(seat)}: {printable(outcome.cause)}"
-            self._end(relay, JobStatus.FAILED, Outcome(code=outcome.code, cause=cause))
-        elif len(relay.finished) > len(relay.lines):
-            self._end(relay, JobStatus.SUCCEEDED, Outcome())
-        self.schedule()
+            raise error_for(outcome.code, printable(outcome.cause))
+        if outcome.ByteSize() > MAX_OUTCOME_BYTES:
+            raise ProtocolError("it sent an oversized report")
+        if seat == OWNER:
+            relay.reports = list(outcome.reports)
+        relay.finished.add(seat)
+        if len(relay.finished) > len(relay.lines):
+            status = self._close(relay, Outcome())
+            self._queue.update(status, JobStatus.SUCCEEDED, Outcome(reports=relay.reports))
+            self._state.forget_checkpoints(status.job.id)
 
-    def _end(self, relay: Relay, state: JobStatus.State, outcome: Outcome) -> None:
+    def _fail(self, relay: Relay, code: int, cause: str) -> None:
+        outcome = Outcome(code=code, cause=cause)
+        self._queue.update(self._close(relay, outcome), JobStatus.FAILED, outcome)
+
+    def _close(self, relay: Relay, outcome: Outcome) -> JobStatus:
+        """End a session at all its seats, and return its job's status."""
         session = relay.session
         del self._relays[session.number]
         session.abort(error_for(outcome.code, outcome.cause))
         relay.tell_all(Downstream(session=session.number, outcome=outcome))
         status = self._queue.open[session.start.job.id]
         status.tally.CopyFrom(relay.meter.tally())
-        if state == JobStatus.SUCCEEDED:
-            self._state.forget_checkpoints(status.job.id)
-        self._queue.update(status, state, outcome)
+        return status
 
 
 def _missing(names: list[str]) -> Outcome:

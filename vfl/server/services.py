@@ -1,6 +1,7 @@
 """The gRPC services. Who is calling comes from the TLS certificate and from nothing else."""
 
 import asyncio
+import copy
 import logging
 from collections.abc import AsyncIterator
 from contextlib import asynccontextmanager, suppress
@@ -8,8 +9,10 @@ from typing import Any
 
 import grpc
 from cryptography import x509
+from google.protobuf.message import DecodeError
 
-from vfl.errors import ProtocolError, RefusedError, UnavailableError, VflError
+from vfl.config.roster import Member
+from vfl.errors import ProtocolError, RefusedError, UnavailableError, VflError, as_vfl_error
 from vfl.server.line import Line
 from vfl.server.queue import Queue
 from vfl.server.scheduler import TICK_SECONDS, Scheduler
@@ -55,9 +58,8 @@ class Federation(FederationServicer):
             reader = asyncio.create_task(self._read(line, requests))
             try:
                 self._scheduler.join(line)
-                while not isinstance(message := await line.outbox.get(), VflError):
-                    await context.write(message)
-                raise message
+                while True:
+                    await context.write(await line.next())
             except grpc.aio.BaseError:
                 pass  # the stream broke during a write
             finally:
@@ -69,8 +71,11 @@ class Federation(FederationServicer):
         try:
             async for message in requests:
                 self._scheduler.receive(line, message)
-        except Exception as error:
-            reason = ProtocolError(f"its stream cannot be read ({type(error).__name__})")
+        except DecodeError:
+            reason = ProtocolError("it sent a malformed message")
+        except Exception as failure:
+            reason = as_vfl_error(failure)
+            log.exception("cannot handle a message from %s", line.name)
         self._scheduler.leave(line, reason)
 
 
@@ -81,7 +86,7 @@ class Jobs(JobsServicer):
     async def Submit(self, job: Job, context: Context) -> JobStatus:
         async with _caller(context, self._credentials) as peer:
             _authorise(peer, job)
-            status = self._queue.add(job, peer.name, self._credentials.roster)
+            status = self._queue.add(job, _certificate(context), self._credentials.roster)
             self._scheduler.schedule()
             return status
 
@@ -105,7 +110,7 @@ class Jobs(JobsServicer):
     async def Resume(self, request: JobId, context: Context) -> JobStatus:
         async with _caller(context, self._credentials) as peer:
             _authorise(peer, self._queue.find(request.id).job)
-            status = self._queue.reopen(request.id)
+            status = self._queue.reopen(request.id, _certificate(context))
             self._scheduler.schedule()
             return status
 
@@ -116,13 +121,21 @@ class Jobs(JobsServicer):
             return Overview(
                 connected=[name for name in parties if name in lines],
                 absent=[name for name in parties if name not in lines],
-                jobs=self._queue.newest(min(request.jobs, MAX_LISTED_JOBS)),
+                jobs=map(_brief, self._queue.newest(min(request.jobs, MAX_LISTED_JOBS))),
+                roster=roster.digest(),
             )
 
 
+def _brief(status: JobStatus) -> JobStatus:
+    brief = copy.deepcopy(status)
+    brief.job.ClearField("settings")
+    brief.outcome.ClearField("reports")
+    brief.ClearField("tally")
+    return brief
+
+
 def _authorise(peer: Peer, job: Job) -> None:
-    """Training is for those whom the roster names. Scoring is the label owner's alone."""
-    if job.kind == Job.TRAINING and not peer.may_submit:
-        raise RefusedError(f"{peer.name} may not submit, cancel or resume jobs")
-    if job.kind != Job.TRAINING and peer.role != "label_owner":
-        raise RefusedError("only the label owner may score with a model")
+    training = job.kind == Job.TRAINING
+    if not Member(role=peer.role, submit=peer.may_submit).may_order(training):
+        deed = "submit, cancel or resume jobs" if training else "score; only the label owner may"
+        raise RefusedError(f"{peer.name} may not {deed}")

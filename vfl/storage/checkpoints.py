@@ -4,11 +4,15 @@ A job is deterministic given the parties' data and secrets, so going on from any
 parties hold ends in the same model.
 """
 
-from collections.abc import Callable
+import shutil
+import time
+from collections.abc import Callable, Container
+from contextlib import suppress
 from pathlib import Path
 
 from vfl.errors import DataError
 from vfl.storage.files import Arrays, read_arrays, write_arrays
+from vfl.storage.state import State
 
 FORMAT = 1
 ALIGNED, SELECTED, TRAINED = 1, 2, 2**31
@@ -21,6 +25,16 @@ def after_epochs(epochs: int) -> int:
 def epochs_before(mark: int) -> int:
     """The epochs that are done at a mark; at TRAINED, more than any job has."""
     return max(mark - SELECTED, 0)
+
+
+def prune(state: State, days: float, running: Container[str]) -> None:
+    """Delete the checkpoints and notes of jobs that have not stored anything for `days`."""
+    oldest = time.time() - days * 86_400
+    for folder in [*state.checkpoints("").glob("*"), *state.job("").glob("*")]:
+        with suppress(OSError):  # another job's thread may be deleting it too
+            touched = max(path.stat().st_mtime for path in [folder, *folder.iterdir()])
+            if touched < oldest and folder.name not in running:
+                shutil.rmtree(folder)
 
 
 class Checkpoints:
@@ -57,7 +71,10 @@ class Checkpoints:
     def load(self, mark: int) -> Arrays:
         arrays, notes = read_arrays(self._path(mark), FORMAT)
         if notes["data"] != self._fingerprint:
-            raise DataError("its data has changed since the job began; restore it or submit anew")
+            raise DataError(
+                "its data or the data set's settings have changed since the job began; "
+                "restore them and resume it, or submit it anew"
+            )
         return arrays
 
     def training_state(self) -> Arrays:

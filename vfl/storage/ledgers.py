@@ -10,38 +10,50 @@ from vfl.errors import RefusedError
 from vfl.maths.prf import keyed_hash
 from vfl.storage.files import read_arrays, read_json, write_arrays, write_json
 
+ROWS_FILE = "rows.safetensors"
 ROWS_FORMAT = 1
 LABELS_FORMAT = 1
-_WRITING = threading.Lock()  # a training and a scoring job may run side by side
+_WRITING = threading.Lock()  # a cancelled job's thread may still run beside the next job's
+
+
+def exposed_rows(folder: Path) -> np.ndarray:
+    """Sorted keyed hashes, uint64 [n], of the ids whose activations have left in training."""
+    path = folder / ROWS_FILE
+    return read_arrays(path, ROWS_FORMAT)[0]["rows"] if path.exists() else np.empty(0, np.uint64)
 
 
 class RowLedger:
-    """The distinct ids that were exposed under one key of the policy, as keyed hashes."""
+    """Holds training to an allowance of distinct rows. Rows exposed before cost nothing."""
 
-    def __init__(self, folder: Path, key: str, secret: bytes, allowance: int | None) -> None:
-        self._path = folder / f"{key}.safetensors"
-        self._key, self._secret, self._allowance = key, secret, allowance
+    def __init__(self, folder: Path, secret: bytes, allowance: int | None) -> None:
+        self._folder, self._secret, self._allowance = folder, secret, allowance
 
-    def exposed(self) -> np.ndarray:
-        if not self._path.exists():
-            return np.empty(0, np.uint64)
-        return read_arrays(self._path, ROWS_FORMAT)[0]["rows"]
-
-    def check(self, ids: pl.Series) -> np.ndarray:
-        """The ledger as it would be with `ids`."""
-        before = self.exposed()
-        after = np.sort(np.concatenate([before, keyed_hash(self._secret, ids)[:, 0]]))
-        after = after[np.concatenate([[True], after[1:] != after[:-1]])[: len(after)]]
-        if self._allowance is not None and len(after) > max(self._allowance, len(before)):
-            raise RefusedError(
-                f"its policy refuses the job: it would expose more rows than policy.{self._key}",
-                f"{len(after):,} distinct rows over all jobs, against {self._allowance:,}",
-            )
-        return after
+    def foresee(self, certain: pl.Series, candidates: pl.Series, chosen: int) -> None:
+        """Refuse `certain` and `chosen` of the `candidates` if even the cheapest would not fit."""
+        if self._allowance is None:
+            return
+        before = exposed_rows(self._folder)
+        free = len(candidates) - len(self._new(candidates, before))
+        self._admit(before, len(self._new(certain, before)) + max(chosen - free, 0))
 
     def charge(self, ids: pl.Series) -> None:
         with _WRITING:
-            write_arrays(self._path, {"rows": self.check(ids)}, ROWS_FORMAT)
+            before = exposed_rows(self._folder)
+            if len(new := self._new(ids.unique(), before)):
+                self._admit(before, len(new))
+                after = np.sort(np.concatenate([before, new]))
+                write_arrays(self._folder / ROWS_FILE, {"rows": after}, ROWS_FORMAT)
+
+    def _new(self, ids: pl.Series, before: np.ndarray) -> np.ndarray:
+        hashes = np.sort(keyed_hash(self._secret, ids)[:, 0])
+        return hashes[before.searchsorted(hashes) == before.searchsorted(hashes, "right")]
+
+    def _admit(self, before: np.ndarray, new: int) -> None:
+        if new and self._allowance is not None and len(before) + new > self._allowance:
+            raise RefusedError(
+                "its policy refuses the job: it would expose more rows than policy.rows",
+                f"{len(before) + new:,} distinct rows over all jobs, against {self._allowance:,}",
+            )
 
 
 class LabelLedger:

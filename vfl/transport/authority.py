@@ -28,8 +28,35 @@ def key_pem(key: ec.EllipticCurvePrivateKey) -> bytes:
     )
 
 
+def certificate_der(certificate: x509.Certificate) -> bytes:
+    return certificate.public_bytes(serialization.Encoding.DER)
+
+
 def certificate_pem(certificate: x509.Certificate) -> bytes:
     return certificate.public_bytes(serialization.Encoding.PEM)
+
+
+def attribute(subject: x509.Name, oid: x509.ObjectIdentifier) -> str:
+    return "".join(str(found.value) for found in subject.get_attributes_for_oid(oid))
+
+
+def name_in(certificate: x509.Certificate) -> str:
+    return attribute(certificate.subject, NameOID.COMMON_NAME)
+
+
+def role_in(certificate: x509.Certificate) -> str:
+    return attribute(certificate.subject, NameOID.ORGANIZATIONAL_UNIT_NAME)
+
+
+def hosts_in(certificate: x509.Certificate) -> list[str]:
+    extensions = (extension.value for extension in certificate.extensions)
+    names = [found for found in extensions if isinstance(found, x509.SubjectAlternativeName)]
+    return [str(host.value) for found in names for host in found]
+
+
+def serial_of(certificate: x509.Certificate) -> str:
+    """As the roster spells it."""
+    return f"{certificate.serial_number:x}"
 
 
 def _subject(name: str, role: str) -> x509.Name:

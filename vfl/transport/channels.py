@@ -2,7 +2,17 @@
 
 import grpc
 
-from vfl.errors import ConfigError, RefusedError, UnavailableError, VflError
+from vfl.config.party import host_and_port
+from vfl.errors import (
+    ConfigError,
+    ProtocolError,
+    RefusedError,
+    StorageError,
+    UnavailableError,
+    VflError,
+)
+from vfl.logs import printable
+from vfl.transport.authority import hosts_in
 from vfl.transport.credentials import Credentials
 
 MAX_ENVELOPE_BYTES = 4 << 20
@@ -36,15 +46,36 @@ _STATUS: dict[type[VflError], grpc.StatusCode] = {
     RefusedError: grpc.StatusCode.PERMISSION_DENIED,
     ConfigError: grpc.StatusCode.INVALID_ARGUMENT,
     UnavailableError: grpc.StatusCode.UNAVAILABLE,
+    StorageError: grpc.StatusCode.DATA_LOSS,
 }
+# A failed handshake is UNAVAILABLE like any lost connection; only gRPC's words tell them apart.
+_HANDSHAKE_FAILURES = {
+    "CERTIFICATE_VERIFY_FAILED": "its certificate is from another federation, or has expired",
+    "Hostname Verification": "its certificate is not for the host in `server`",
+    "is not in peer certificate": "its certificate is not for the host in `server`",
+}
+
+
+class HandshakeError(RefusedError):
+    """Whatever answers at the server's address has not proved to be the server."""
+
+
+def reachable(address: str) -> str:
+    """Where this machine reaches an endpoint of its own that listens at `address`."""
+    host, port = host_and_port(address)
+    return f"127.0.0.1:{port}" if host in ("0.0.0.0", "::") else address
 
 
 def dial(address: str, credentials: Credentials) -> grpc.Channel:
     tls = grpc.ssl_channel_credentials(
         credentials.authority_pem, credentials.key_pem, credentials.certificate_pem
     )
-    loopback = address.startswith(("127.", "localhost:", "[::1]:"))
-    options = [*_CLIENT_OPTIONS, ("grpc.enable_http_proxy", int(not loopback))]
+    options: list[tuple[str, int | str]] = [*_CLIENT_OPTIONS]
+    if credentials.me.role == "server":  # its config says where it listens, not what it is called
+        address = reachable(address)
+        options.append(("grpc.ssl_target_name_override", hosts_in(credentials.certificate)[0]))
+    if address.startswith(("127.", "localhost:", "[::1]:")):
+        options.append(("grpc.enable_http_proxy", 0))
     return grpc.secure_channel(address, tls, options)
 
 
@@ -61,10 +92,15 @@ def status_of(error: VflError) -> grpc.StatusCode:
 
 
 def error_of(failure: grpc.RpcError) -> VflError:
-    code, details = failure.code(), failure.details() or ""
+    code, details = failure.code(), printable(failure.details() or "")
     if code == grpc.StatusCode.FAILED_PRECONDITION:
         return VflError(details)
-    for kind in (RefusedError, ConfigError):
+    if code == grpc.StatusCode.RESOURCE_EXHAUSTED:
+        return ProtocolError("a message is over the size limit", details)
+    for kind in (RefusedError, ConfigError, StorageError):
         if code == _STATUS[kind]:
             return kind(details)
+    for words, meaning in _HANDSHAKE_FAILURES.items():
+        if words in details:
+            return HandshakeError(f"server: {meaning}")
     return UnavailableError("server: cannot be reached", details)

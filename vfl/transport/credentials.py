@@ -1,18 +1,22 @@
 """A member's key and certificate, and its judgement of other members' certificates."""
 
+import logging
 from dataclasses import dataclass
 from datetime import UTC, datetime
+from pathlib import Path
 
 from cryptography import x509
 from cryptography.exceptions import InvalidSignature
 from cryptography.hazmat.primitives import serialization
 from cryptography.hazmat.primitives.asymmetric import ec
-from cryptography.x509.oid import NameOID
 
-from vfl.config.loading import load
-from vfl.config.party import Identity
+from vfl.config.loading import load, read_yaml, validate
+from vfl.config.party import CONFIGS, Identity, MemberConfig
 from vfl.config.roster import Role, Roster
 from vfl.errors import ConfigError, RefusedError
+from vfl.transport.authority import name_in, role_in, serial_of
+
+log = logging.getLogger(__name__)
 
 
 @dataclass(frozen=True)
@@ -20,10 +24,6 @@ class Peer:
     name: str
     role: Role
     may_submit: bool
-
-
-def _attribute(certificate: x509.Certificate, oid: x509.ObjectIdentifier) -> str:
-    return "".join(str(found.value) for found in certificate.subject.get_attributes_for_oid(oid))
 
 
 class Credentials:
@@ -43,18 +43,18 @@ class Credentials:
             raise ConfigError("its key does not belong to its certificate", str(identity.key))
         self.key = key
         self._roster_path = identity.roster
-        self._roster_text = b""
+        self._roster_text = self._read_roster()
+        self._roster = load(Roster, identity.roster)
         self.me = self.verify(self.certificate)
 
     @property
     def roster(self) -> Roster:
         """The roster as it is on disk now, so that a removal needs no restart."""
-        try:
-            text = self._roster_path.read_bytes()
-        except OSError as error:
-            raise ConfigError("its roster cannot be read", str(error)) from None
-        if not text or text != self._roster_text:
-            self._roster = load(Roster, self._roster_path)
+        if (text := self._read_roster()) != self._roster_text:
+            try:
+                self._roster = load(Roster, self._roster_path)
+            except ConfigError as error:  # it is being copied, or was edited badly
+                log.error("%s; the roster from before stays in force", error)
             self._roster_text = text
         return self._roster
 
@@ -68,14 +68,31 @@ class Credentials:
             certificate.verify_directly_issued_by(self.authority)
         except (ValueError, TypeError, InvalidSignature):
             raise RefusedError("the certificate is not from this federation") from None
-        name, roster = _attribute(certificate, NameOID.COMMON_NAME), self.roster
-        if datetime.now(UTC) > certificate.not_valid_after_utc:
+        name, roster, now = name_in(certificate), self.roster, datetime.now(UTC)
+        if now > self.authority.not_valid_after_utc:
+            raise RefusedError("the certificate of the federation's authority has expired")
+        if now > certificate.not_valid_after_utc:
             raise RefusedError(f"the certificate of {name} has expired")
-        if datetime.now(UTC) < certificate.not_valid_before_utc:
+        if now < certificate.not_valid_before_utc:
             raise RefusedError(f"the certificate of {name} is not valid yet")
-        member = roster.members.get(name)
-        if member is None or f"{certificate.serial_number:x}" in roster.revoked:
-            raise RefusedError(f"the certificate of {name} was removed from the federation")
-        if member.role != _attribute(certificate, NameOID.ORGANIZATIONAL_UNIT_NAME):
+        if serial_of(certificate) in roster.revoked:
+            raise RefusedError(f"the certificate of {name} was revoked")
+        if (member := roster.members.get(name)) is None:
+            raise RefusedError(f"{name} is not in the roster; it was removed, or not yet added")
+        if member.role != role_in(certificate):
             raise RefusedError(f"the certificate of {name} is not for its role in the roster")
         return Peer(name, member.role, member.submit)
+
+    def _read_roster(self) -> bytes:
+        try:
+            return self._roster_path.read_bytes()
+        except OSError:
+            return b""  # loading it says why
+
+
+def load_member(path: Path) -> tuple[MemberConfig, Credentials]:
+    """Read any member's config, as the kind that the role in its certificate calls for."""
+    values = read_yaml(path)
+    shared = {key: value for key, value in values.items() if key in MemberConfig.model_fields}
+    credentials = Credentials(validate(MemberConfig, shared, path.name, path.parent).identity)
+    return validate(CONFIGS[credentials.me.role], values, path.name, path.parent), credentials

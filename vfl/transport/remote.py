@@ -22,7 +22,8 @@ ENDED = (JobStatus.SUCCEEDED, JobStatus.FAILED, JobStatus.CANCELLED)
 
 def job_message(settings: Common, kind: wire.Job.Kind, model: str, version: str = "") -> wire.Job:
     """A new job. Its id sorts by time, and is the version of the model that it trains."""
-    job_id = f"{datetime.now(UTC):%Y%m%d-%H%M%S}-{secrets.token_hex(3)}"
+    now = datetime.now(UTC)
+    job_id = f"{now:%Y%m%d-%H%M%S}-{now.microsecond // 1000:03}{secrets.token_hex(2)}"
     return wire.Job(
         id=job_id,
         kind=kind,
@@ -57,6 +58,15 @@ class Remote:
 
     def resume(self, job_id: str) -> JobStatus:
         return self._call(self._stub.Resume, JobId(id=job_id))
+
+    def status(self, job_id: str) -> JobStatus:
+        def first(request: JobId, timeout: float) -> JobStatus:
+            call = self._stub.Watch(request, timeout=timeout)
+            status = next(call)
+            call.cancel()
+            return status
+
+        return self._call(first, JobId(id=job_id))
 
     def survey(self, jobs: int = 0) -> Overview:
         return self._call(self._stub.Survey, SurveyRequest(jobs=jobs))

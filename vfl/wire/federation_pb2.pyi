@@ -97,14 +97,16 @@ class Job(_message.Message):
     def __init__(self, id: _Optional[str] = ..., kind: _Optional[_Union[Job.Kind, str]] = ..., model: _Optional[str] = ..., version: _Optional[str] = ..., clients: _Optional[_Iterable[str]] = ..., timeout: _Optional[float] = ..., settings: _Optional[str] = ...) -> None: ...
 
 class Start(_message.Message):
-    __slots__ = ("job", "parties", "submitter")
+    __slots__ = ("job", "parties", "submitter", "submitter_certificate")
     JOB_FIELD_NUMBER: _ClassVar[int]
     PARTIES_FIELD_NUMBER: _ClassVar[int]
     SUBMITTER_FIELD_NUMBER: _ClassVar[int]
+    SUBMITTER_CERTIFICATE_FIELD_NUMBER: _ClassVar[int]
     job: Job
     parties: _containers.RepeatedScalarFieldContainer[str]
     submitter: str
-    def __init__(self, job: _Optional[_Union[Job, _Mapping]] = ..., parties: _Optional[_Iterable[str]] = ..., submitter: _Optional[str] = ...) -> None: ...
+    submitter_certificate: bytes
+    def __init__(self, job: _Optional[_Union[Job, _Mapping]] = ..., parties: _Optional[_Iterable[str]] = ..., submitter: _Optional[str] = ..., submitter_certificate: _Optional[bytes] = ...) -> None: ...
 
 class Progress(_message.Message):
     __slots__ = ("stage", "fraction", "leads")
@@ -117,9 +119,23 @@ class Progress(_message.Message):
     def __init__(self, stage: _Optional[_Union[Stage, str]] = ..., fraction: _Optional[float] = ..., leads: _Optional[bool] = ...) -> None: ...
 
 class Outcome(_message.Message):
-    __slots__ = ("code", "cause")
+    __slots__ = ("code", "cause", "reports")
     CODE_FIELD_NUMBER: _ClassVar[int]
     CAUSE_FIELD_NUMBER: _ClassVar[int]
+    REPORTS_FIELD_NUMBER: _ClassVar[int]
     code: int
     cause: str
-    def __init__(self, code: _Optional[int] = ..., cause: _Optional[str] = ...) -> None: ...
+    reports: _containers.RepeatedCompositeFieldContainer[SealedReport]
+    def __init__(self, code: _Optional[int] = ..., cause: _Optional[str] = ..., reports: _Optional[_Iterable[_Union[SealedReport, _Mapping]]] = ...) -> None: ...
+
+class SealedReport(_message.Message):
+    __slots__ = ("recipient", "ciphertext", "certificate", "signature")
+    RECIPIENT_FIELD_NUMBER: _ClassVar[int]
+    CIPHERTEXT_FIELD_NUMBER: _ClassVar[int]
+    CERTIFICATE_FIELD_NUMBER: _ClassVar[int]
+    SIGNATURE_FIELD_NUMBER: _ClassVar[int]
+    recipient: str
+    ciphertext: bytes
+    certificate: bytes
+    signature: bytes
+    def __init__(self, recipient: _Optional[str] = ..., ciphertext: _Optional[bytes] = ..., certificate: _Optional[bytes] = ..., signature: _Optional[bytes] = ...) -> None: ...

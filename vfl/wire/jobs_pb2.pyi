@@ -15,7 +15,7 @@ class JobId(_message.Message):
     def __init__(self, id: _Optional[str] = ...) -> None: ...
 
 class JobStatus(_message.Message):
-    __slots__ = ("job", "submitter", "submitted", "state", "attempts", "progress", "outcome", "tally")
+    __slots__ = ("job", "submitter", "submitted", "state", "attempts", "progress", "outcome", "tally", "submitter_certificate")
     class State(int, metaclass=_enum_type_wrapper.EnumTypeWrapper):
         __slots__ = ()
         QUEUED: _ClassVar[JobStatus.State]
@@ -38,6 +38,7 @@ class JobStatus(_message.Message):
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
     OUTCOME_FIELD_NUMBER: _ClassVar[int]
     TALLY_FIELD_NUMBER: _ClassVar[int]
+    SUBMITTER_CERTIFICATE_FIELD_NUMBER: _ClassVar[int]
     job: _federation_pb2.Job
     submitter: str
     submitted: float
@@ -46,7 +47,8 @@ class JobStatus(_message.Message):
     progress: _federation_pb2.Progress
     outcome: _federation_pb2.Outcome
     tally: Tally
-    def __init__(self, job: _Optional[_Union[_federation_pb2.Job, _Mapping]] = ..., submitter: _Optional[str] = ..., submitted: _Optional[float] = ..., state: _Optional[_Union[JobStatus.State, str]] = ..., attempts: _Optional[int] = ..., progress: _Optional[_Union[_federation_pb2.Progress, _Mapping]] = ..., outcome: _Optional[_Union[_federation_pb2.Outcome, _Mapping]] = ..., tally: _Optional[_Union[Tally, _Mapping]] = ...) -> None: ...
+    submitter_certificate: bytes
+    def __init__(self, job: _Optional[_Union[_federation_pb2.Job, _Mapping]] = ..., submitter: _Optional[str] = ..., submitted: _Optional[float] = ..., state: _Optional[_Union[JobStatus.State, str]] = ..., attempts: _Optional[int] = ..., progress: _Optional[_Union[_federation_pb2.Progress, _Mapping]] = ..., outcome: _Optional[_Union[_federation_pb2.Outcome, _Mapping]] = ..., tally: _Optional[_Union[Tally, _Mapping]] = ..., submitter_certificate: _Optional[bytes] = ...) -> None: ...
 
 class Tally(_message.Message):
     __slots__ = ("traffic", "times")
@@ -81,11 +83,13 @@ class SurveyRequest(_message.Message):
     def __init__(self, jobs: _Optional[int] = ...) -> None: ...
 
 class Overview(_message.Message):
-    __slots__ = ("connected", "absent", "jobs")
+    __slots__ = ("connected", "absent", "jobs", "roster")
     CONNECTED_FIELD_NUMBER: _ClassVar[int]
     ABSENT_FIELD_NUMBER: _ClassVar[int]
     JOBS_FIELD_NUMBER: _ClassVar[int]
+    ROSTER_FIELD_NUMBER: _ClassVar[int]
     connected: _containers.RepeatedScalarFieldContainer[str]
     absent: _containers.RepeatedScalarFieldContainer[str]
     jobs: _containers.RepeatedCompositeFieldContainer[JobStatus]
-    def __init__(self, connected: _Optional[_Iterable[str]] = ..., absent: _Optional[_Iterable[str]] = ..., jobs: _Optional[_Iterable[_Union[JobStatus, _Mapping]]] = ...) -> None: ...
+    roster: bytes
+    def __init__(self, connected: _Optional[_Iterable[str]] = ..., absent: _Optional[_Iterable[str]] = ..., jobs: _Optional[_Iterable[_Union[JobStatus, _Mapping]]] = ..., roster: _Optional[bytes] = ...) -> None: ...

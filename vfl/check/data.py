@@ -1,0 +1,97 @@
+"""A party's tables and ledgers, and what a job would add to them."""
+
+from collections.abc import Iterator
+
+from vfl.check.finding import Finding, attempted
+from vfl.config.base import suggestion
+from vfl.config.job import Job
+from vfl.config.party import ClientConfig, LabelledDataset, OwnerConfig
+from vfl.config.roster import Roster
+from vfl.data.table import Reading, Table
+from vfl.errors import ConfigError
+from vfl.label_owner.guard import LabelGuard
+from vfl.label_owner.table import read_labelled
+from vfl.party.policy import admit_training, row_allowance
+from vfl.party.tables import read_dataset
+from vfl.storage.journal import RowJournal
+from vfl.storage.ledgers import LabelLedger, exposed_rows
+from vfl.storage.state import State
+
+
+def datasets(
+    config: ClientConfig | OwnerConfig, roster: Roster, job: Job | None
+) -> Iterator[Finding]:
+    if job and job.dataset not in config.datasets:
+        hint = suggestion(job.dataset, config.datasets)
+        yield Finding.failure("job", ConfigError(f"it has no data set {job.dataset!r}", hint))
+    for name in config.datasets:
+        if job is None or job.dataset == name:
+            yield from attempted("data", _dataset(config, roster, name, job))
+
+
+def _dataset(
+    config: ClientConfig | OwnerConfig, roster: Roster, name: str, job: Job | None
+) -> Iterator[Finding]:
+    table, ledgers = _read(config, name, job), State(config.state).ledger(name)
+    rows, columns = len(table.ids), table.features.width + len(config.datasets[name].encoders)
+    yield Finding("data", f"{name}: {rows:,} rows, {columns:,} columns")
+    if isinstance(config, ClientConfig):
+        exposed, scored = len(exposed_rows(ledgers)), len(RowJournal(ledgers))
+        yield Finding("ledger", f"{name}: {exposed:,} rows exposed in training, {scored:,} scored")
+        if job:
+            yield from attempted("policy", _at_client(config, roster, job, rows, exposed))
+    else:
+        spent, budget = LabelLedger(ledgers, None).spent(), config.policy.label_epsilon
+        yield Finding("ledger", f"{name}: label epsilon {spent:g} spent; the budget is {budget}")
+        if job:
+            yield from attempted("policy", _at_owner(config, roster, job))
+
+
+def _read(config: ClientConfig | OwnerConfig, name: str, job: Job | None) -> Table:
+    dataset = config.datasets[name]
+    if not isinstance(dataset, LabelledDataset):
+        return read_dataset(dataset, dataset.encoders)
+    if job:
+        return read_labelled(dataset, job, dataset.encoders).table
+    named = (dataset.label, dataset.group, dataset.time, dataset.part)
+    reserved: dict[str, Reading] = {column: "text" for column in named if column}
+    return read_dataset(dataset, dataset.encoders, reserved)
+
+
+def _placement(job: Job, roster: Roster) -> Finding:
+    top = f"; the {job.model.top.replace('_', ' ')} holds the top model" if job.trains else ""
+    return Finding("job", f"ids are matched by {job.align.method or roster.align}{top}")
+
+
+def _at_client(
+    config: ClientConfig, roster: Roster, job: Job, rows: int, exposed: int
+) -> Iterator[Finding]:
+    most = job.exposed_rows(rows)
+    yield _placement(job, roster)
+    if job.bits:
+        yield Finding("job", f"its share of a {job.bits}-bit signature leaves for each matched row")
+    yield Finding("job", f"activations leave for up to {most:,} of its {rows:,} rows")
+    admit_training(config.policy, job, roster)
+    allowance = row_allowance(config.policy, job, rows)
+    if allowance is None or min(exposed + most, rows) <= allowance:
+        yield Finding("policy", "permits the job")
+    else:
+        yield Finding(
+            "policy",
+            f"permits the job only if at most {max(allowance - exposed, 0):,} of those rows are "
+            "new, as in a repeat or with a small overlap; that is known once ids are matched",
+            "warning",
+        )
+
+
+def _at_owner(config: OwnerConfig, roster: Roster, job: Job) -> Iterator[Finding]:
+    yield _placement(job, roster)
+    if not job.uses_labels_in_messages:
+        yield Finding("job", "nothing that depends on labels leaves")
+    elif job.epsilon is None:
+        yield Finding("job", "what leaves is computed from true labels", "warning")
+    else:
+        yield Finding("job", f"what leaves is computed from labels at epsilon {job.epsilon:g}")
+    admit_training(config.policy, job, roster)
+    LabelGuard(config, State(config.state), job, config.datasets[job.dataset])
+    yield Finding("policy", "permits the job")

@@ -1,0 +1,100 @@
+"""A federation file: who takes part, in which role, and where the server is."""
+
+from pathlib import Path
+from typing import Annotated, Any, Self
+
+from pydantic import Field, StringConstraints, model_validator
+
+from vfl.config.base import LocalPath, Name, Settings, suggestion
+from vfl.config.job import AlignMethod
+from vfl.config.party import Address, host_and_port
+from vfl.config.roster import Role
+
+SERVER_NAME = "server"
+OUTSIDER = "third_party"
+AUTHORITY_DAYS = 3_650
+MAX_PARTIES = 1_000
+
+Host = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_.:-]{1,253}$")]
+
+
+class Party(Settings):
+    role: Role
+    submit: bool | None = None
+    """Whether it may submit jobs. Left out: the label owner and submitters may."""
+    own_key: bool = False
+    """It makes its own key and has a request signed, so its kit holds neither."""
+    hosts: tuple[Host, ...] = ()
+    """Further names at which the server, or the label owner's `Predict`, is called."""
+    config: dict[str, Any] = Field(default_factory=dict)
+    """Settings for the party.yaml of a new kit."""
+
+    @model_validator(mode="after")
+    def _nothing_ignored(self) -> Self:
+        if self.role in ("client", "submitter"):
+            self.refuse(["hosts"], f"on a {self.role}, which answers no calls")
+        return self
+
+    @property
+    def submits(self) -> bool:
+        return self.role in ("label_owner", "submitter") if self.submit is None else self.submit
+
+
+class Federation(Settings):
+    name: Name
+    server: Address
+    """The host:port at which the parties reach the server."""
+    server_run_by: Name
+    """The party that runs the server, or `third_party`. A party's server means `ecdh`."""
+    parties: dict[Name, Party] = Field(max_length=MAX_PARTIES)
+    """The members. A server called `server` is added unless one is listed."""
+    days: int = Field(365, ge=1, le=AUTHORITY_DAYS)
+    """How long a new certificate lasts."""
+    authority: LocalPath = Field(Path("authority"), validate_default=True)
+    """The folder for the authority's key and records. It is never handed out."""
+
+    @model_validator(mode="before")
+    @classmethod
+    def _ask_who_runs_the_server(cls, values: Any) -> Any:
+        if isinstance(values, dict) and "server" in values and not values.get("server_run_by"):
+            raise ValueError(
+                f"who runs the server? Set server_run_by to that party's name, or to {OUTSIDER} "
+                "if it is someone who shares nothing with any party; this decides how ids are "
+                "matched"
+            )
+        return values
+
+    @model_validator(mode="after")
+    def _a_whole_federation(self) -> Self:
+        roles = [party.role for party in self.members.values()]
+        if roles.count("server") != 1 or roles.count("label_owner") != 1 or "client" not in roles:
+            raise ValueError("parties needs one server, one label_owner and at least one client")
+        # Each name is also a folder, and some file systems ignore letter case.
+        if len({name.lower() for name in (*self.members, OUTSIDER)}) <= len(self.members):
+            raise ValueError(f"parties needs names that differ from each other and {OUTSIDER}")
+        hosts = [name for name, party in self.members.items() if party.role != "server"]
+        if self.server_run_by not in (OUTSIDER, *hosts):
+            hint = suggestion(self.server_run_by, [OUTSIDER, *hosts])
+            raise ValueError(f"server_run_by: {self.server_run_by!r} is not a party; {hint}")
+        if host_and_port(self.server)[1] == 0:
+            raise ValueError("server needs a port above 0")
+        return self
+
+    @property
+    def members(self) -> dict[str, Party]:
+        listed = any(party.role == "server" for party in self.parties.values())
+        return self.parties if listed else {SERVER_NAME: Party(role="server"), **self.parties}
+
+    @property
+    def align(self) -> AlignMethod:
+        """The fast matching needs a server that shares what it sees with no party."""
+        return "keyed" if self.server_run_by == OUTSIDER else "ecdh"
+
+    def hosts(self, name: str) -> list[str]:
+        """The names for which a member's certificate may answer calls."""
+        party = self.members[name]
+        usual = {
+            "server": [host_and_port(self.server)[0]],
+            "label_owner": ["localhost", "127.0.0.1"],
+        }
+        return list(dict.fromkeys([*usual.get(party.role, []), *party.hosts]))

@@ -1,0 +1,55 @@
+"""The server's own seat in a session. Its duties run in a thread, beside the event loop."""
+
+import asyncio
+import logging
+import threading
+from collections.abc import Callable
+from contextlib import suppress
+
+from vfl.errors import as_vfl_error
+from vfl.server import duties
+from vfl.server.meter import Meter
+from vfl.storage.state import State
+from vfl.transport.link import Link
+from vfl.transport.session import SERVER, Session
+from vfl.wire.federation_pb2 import Outcome, Start, Upstream
+from vfl.wire.jobs_pb2 import Tally
+
+log = logging.getLogger(__name__)
+
+
+class Seat:
+    def __init__(
+        self, number: int, start: Start, meter: Meter, handle: Callable[[Upstream], None]
+    ) -> None:
+        """`handle` is called on the event loop with all that this seat sends."""
+        self._loop, self._meter, self._handle = asyncio.get_running_loop(), meter, handle
+        self.session = Session(number, start, self._post)
+
+    def take(self, state: State, earlier: threading.Thread | None) -> threading.Thread:
+        worker = threading.Thread(target=self._work, args=(state, earlier), daemon=True)
+        worker.start()
+        return worker
+
+    def _work(self, state: State, earlier: threading.Thread | None) -> None:
+        if earlier:
+            earlier.join()  # an ended attempt at this job may still be writing a checkpoint
+        session, outcome = self.session, Outcome()
+        try:
+            duties.perform(Link(session, SERVER), state, self._tally)
+        except Exception as failure:
+            error = as_vfl_error(failure)
+            if session.error is None:
+                log.error("job %s: %s", session.start.job.id, error, exc_info=error is not failure)
+            outcome = Outcome(code=error.code, cause=error.cause)
+        self._post(Upstream(session=session.number, outcome=outcome))
+
+    def _post(self, message: Upstream) -> None:
+        with suppress(RuntimeError):  # the server has stopped
+            self._loop.call_soon_threadsafe(self._handle, message)
+
+    def _tally(self) -> Tally:
+        async def read() -> Tally:
+            return self._meter.tally()
+
+        return asyncio.run_coroutine_threadsafe(read(), self._loop).result(60)

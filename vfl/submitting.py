@@ -1,0 +1,56 @@
+"""Training in a deployed federation, as a member who holds a kit asks for it."""
+
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any, Self
+
+from vfl.config.job import Job
+from vfl.config.party import DaemonConfig
+from vfl.errors import VflError
+from vfl.storage.state import State
+from vfl.transport.credentials import load_member
+from vfl.transport.remote import Remote, training_message
+from vfl.transport.reports import open_report
+from vfl.wire.jobs_pb2 import JobStatus
+
+LOST_SERVER_SECONDS = 600
+
+Report = dict[str, Any]
+
+
+class Submitter:
+    def __init__(self, config: Path) -> None:
+        self.config, self.credentials = load_member(config)
+        self.remote = Remote(self.config.server, self.credentials)
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *failure: object) -> None:
+        self.remote.__exit__(*failure)
+
+    def submit(self, job: Job) -> str:
+        """Queue a job, and return its id."""
+        return self.remote.submit(training_message(job)).job.id
+
+    def wait(self, job_id: str, show: Callable[[JobStatus], None]) -> Report | None:
+        """Follow a job to its end, across restarts of the server. A failure is raised."""
+        try:
+            status = self.remote.follow(job_id, show, LOST_SERVER_SECONDS)
+        except VflError as error:
+            raise self.explained(job_id, error) from None
+        return self.report(status)
+
+    def report(self, status: JobStatus) -> Report | None:
+        """The metrics of a job that has succeeded, if the label owner lets this member see them."""
+        for sealed in status.outcome.reports:
+            if sealed.recipient == self.credentials.me.name:
+                return open_report(sealed, status.job.id, self.credentials)
+        return None
+
+    def explained(self, job_id: str, error: VflError) -> VflError:
+        """A job's error, with its private detail if it arose at this party."""
+        own = error.cause.startswith(f"{self.credentials.me.name}: ")
+        if own and isinstance(self.config, DaemonConfig):
+            return State(self.config.state).explain(job_id, error)
+        return error

@@ -7,7 +7,7 @@ from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
 
 from vfl.config.base import Name, Settings
 from vfl.config.loading import merged
-from vfl.config.select import Select
+from vfl.config.select import MAX_CLUSTERS, Select
 from vfl.learning.defaults import HIDDEN, SIGNATURE_BITS
 from vfl.maths.codecs import Codec
 
@@ -27,6 +27,9 @@ RECIPES: dict[str, dict[str, Any]] = {
     "paper": _UNPROTECTED,
     "plain": {"select": {"method": "all"}, **_UNPROTECTED},
 }
+_CLUSTERING = {"select": {"method": "vcoreset"}, **_UNPROTECTED}  # it has no labels to protect
+_SOLVED = {"codec": "float32"}  # the other codecs save nothing on one value a row
+_SPLITNN_ONLY = {"epochs", "steps", "batch_size", "learning_rate", "stop", "staleness"}
 
 
 def _epsilon_or_off(value: Any) -> float | str:
@@ -89,9 +92,15 @@ class Model(Settings):
     """The widths of the MLP's hidden layers."""
     cut: int | None = Field(None, ge=1, le=MAX_CUT)
     """Activations per row and party. Left out: chosen for each party's columns."""
+    penalty: float | None = Field(None, gt=0, le=1e12)
+    """The lambda of a linear model that is solved exactly: ridge, or l1 for two classes."""
+    clusters: int | None = Field(None, ge=2, le=MAX_CLUSTERS)
+    """The number of clusters, for `task: clustering`."""
 
     @model_validator(mode="after")
     def _nothing_ignored(self) -> Self:
+        if self.penalty is not None and self.kind != "linear":
+            raise ValueError("penalty needs `kind: linear`")
         if self.kind == "linear":
             self.refuse(["hidden"], "on a linear model")
         return self
@@ -112,6 +121,8 @@ class Train(Settings):
     """How many steps a party may run ahead of its gradients, to hide a slow link."""
     class_weights: Literal["none", "balanced"] = "none"
     """`balanced` gives each class the same total weight in the loss."""
+    full_objective: bool = False
+    """Also report a penalised model's objective on all training rows, which exposes them all."""
 
     @model_validator(mode="after")
     def _one_length(self) -> Self:
@@ -138,7 +149,7 @@ class Common(Settings):
 
 
 class Job(Common):
-    task: Literal["classification", "regression"]
+    task: Literal["classification", "regression", "clustering"]
     recipe: Recipe = "coreset"
     """A name for one setting of `select.method`, `refit`, `privacy` and `codec`."""
     name: Name = "model"
@@ -158,13 +169,28 @@ class Job(Common):
     @model_validator(mode="before")
     @classmethod
     def _apply_recipe(cls, values: Any) -> Any:
-        if isinstance(values, Mapping):
-            return merged(RECIPES.get(str(values.get("recipe")), {}), values)
-        return values
+        if not isinstance(values, Mapping):
+            return values
+        model, defaults = values.get("model"), {}
+        if values.get("task") == "clustering":
+            defaults = _CLUSTERING
+        elif isinstance(model, Mapping) and model.get("penalty") is not None:
+            defaults = _SOLVED
+        return merged(merged(defaults, RECIPES.get(str(values.get("recipe")), {})), values)
 
     @model_validator(mode="after")
     def _stages_fit_together(self) -> Self:
         method = self.select.method
+        if self.task != "classification":
+            self.train.refuse(["class_weights"], f"in {self.task}", "train.")
+        if self.trainer != "linear":
+            self.train.refuse(["full_objective"], "without model.penalty", "train.")
+        if self.trainer != "neural":
+            self._check_solver()
+        if self.task == "clustering":
+            self._check_clustering()
+            return self
+        self.model.refuse(["clusters"], f"in {self.task}", "model.")
         if self.refit == "none" and not self.trains:
             raise ValueError("with no SplitNN steps and `refit: none` nothing would be learnt")
         if self.refit == "none" and self.epsilon is not None:
@@ -176,21 +202,48 @@ class Job(Common):
             raise ValueError(f"`refit: selected` needs a fixed selection, which {method} is not")
         if self.refit == "signatures" and method != "hacore":
             raise ValueError("`refit: signatures` needs select.method hacore")
-        if self.task != "classification":
-            self.train.refuse(["class_weights"], f"in {self.task}", "train.")
         if not self.trains:
-            unused = {"batch_size", "learning_rate", "stop", "staleness"}
-            lengths = {key for key in ("epochs", "steps") if getattr(self.train, key)}
-            self.train.refuse(unused | lengths, "without SplitNN steps", "train.")
+            given = {key for key in ("epochs", "steps") if getattr(self.train, key) == 0}
+            self.train.refuse(_SPLITNN_ONLY - given, "without SplitNN steps", "train.")
             if self.model.top == "server":
                 raise ValueError("model.top has no effect without SplitNN steps; remove it")
         return self
 
+    def _check_solver(self) -> None:
+        solver = "k-means" if self.task == "clustering" else "a model with a penalty"
+        if self.select.method in ("none", "rotating"):
+            raise ValueError(f"{solver} needs a fixed selection, which {self.select.method} is not")
+        if self.refit == "signatures":
+            raise ValueError(f"`refit: signatures` would leave {solver} unused")
+        if self.model.top == "server":
+            raise ValueError(f"{solver} has no top model for the server to hold")
+        when = f"on {solver}, which is solved without SplitNN"
+        self.train.refuse(_SPLITNN_ONLY, when, "train.")
+        self.model.refuse(["cut"], when, "model.")
+
+    def _check_clustering(self) -> None:
+        if self.model.clusters is None:
+            raise ValueError("clustering needs the number of clusters in model.clusters")
+        self.model.refuse(["kind", "hidden", "penalty"], "in clustering", "model.")
+        if self.refit != "none" or self.epsilon is not None:
+            raise ValueError("clustering uses no labels, so it has no refit and no label_epsilon")
+        if self.codec != "float32":
+            raise ValueError("clustering compares sums of distances, which needs `codec: float32`")
+        if self.select.method in ("leverage", "lewis"):
+            raise ValueError(f"{self.select.method} scores rows for a linear model; use vcoreset")
+
+    @property
+    def trainer(self) -> Literal["neural", "linear", "kmeans"]:
+        if self.task == "clustering":
+            return "kmeans"
+        return "neural" if self.model.penalty is None else "linear"
+
     @property
     def trains(self) -> bool:
-        """Whether there are SplitNN steps."""
+        """Whether gradients are sent, by SplitNN or by the linear solver."""
         skipped = self.select.method == "none" or self.refit == "signatures"
-        return not skipped and 0 not in (self.train.epochs, self.train.steps)
+        lengths = self.train.epochs, self.train.steps
+        return self.task != "clustering" and not skipped and 0 not in lengths
 
     @property
     def epsilon(self) -> float | None:
@@ -198,7 +251,24 @@ class Job(Common):
 
     @property
     def uses_labels_in_messages(self) -> bool:
-        return self.trains or self.select.method not in ("none", "random", "rotating", "all")
+        blind = self.select.method in ("none", "random", "rotating", "all", "lewis")
+        return self.task != "clustering" and (self.trains or not blind)
+
+    @property
+    def clusters(self) -> int:
+        """0 unless the task is clustering."""
+        return self.model.clusters or 0
+
+    @property
+    def penalty(self) -> float:
+        """0 unless a linear model is solved."""
+        return self.model.penalty or 0
+
+    @property
+    def score_penalty(self) -> float:
+        """The lambda of `leverage` and `lewis` scores."""
+        given = self.select.penalty
+        return (self.penalty or 1.0) if given is None else given
 
     @property
     def stop(self) -> str:
@@ -223,13 +293,20 @@ class Job(Common):
     def predicts_on_server(self) -> bool:
         return self.model.top == "server" and self.refit == "none"
 
+    @property
+    def exposes_all_training_rows(self) -> bool:
+        asked = self.refit == "all" or self.train.full_objective
+        return asked or self.select.method == "rotating" or self.task == "clustering"
+
     def exposed_rows(self, rows: int) -> int:
         """The most rows, of `rows` aligned ones, whose activations would leave a party."""
+        if self.task == "clustering":
+            return rows
         if not self.predicts_from_activations:
             return 0
         train, validation, test = self.split.sizes(rows)
-        every_row = self.refit == "all" or self.select.method == "rotating"
-        return (train if every_row else self.select.rows(train)) + validation + test
+        exposed = train if self.exposes_all_training_rows else self.select.rows(train)
+        return exposed + validation + test
 
 
 class Scoring(Common):

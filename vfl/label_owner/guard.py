@@ -7,7 +7,8 @@ import polars as pl
 
 from vfl.config.job import Job
 from vfl.config.party import LabelledDataset, OwnerConfig
-from vfl.errors import ConfigError
+from vfl.config.select import PrecomputedRows
+from vfl.errors import ConfigError, RefusedError
 from vfl.labels.protection import TrainingLabels, plain_labels, randomised_labels
 from vfl.labels.target import Target
 from vfl.storage.ledgers import LabelLedger
@@ -20,7 +21,7 @@ class LabelGuard:
     def __init__(
         self, config: OwnerConfig, state: State, job: Job, dataset: LabelledDataset
     ) -> None:
-        self._state, self._job, self._dataset = state, job, dataset
+        self._state, self._job, self.dataset = state, job, dataset
         budget = config.policy.label_epsilon
         self._ledger = LabelLedger(state.ledger(job.dataset), None if budget == "off" else budget)
         edges = dataset.label_edges
@@ -35,8 +36,21 @@ class LabelGuard:
             self._ledger.check(next(known, stem), job.epsilon)
 
     def _setting(self, classes: list[str] | None) -> str:
-        job, dataset = self._job, self._dataset
+        job, dataset = self._job, self.dataset
         return json.dumps([dataset.label, job.task, job.epsilon, dataset.label_edges, classes])
+
+    def precomputed(self) -> PrecomputedRows:
+        """The file of rows, unless announcing them would get round the labels' protection."""
+        job, source = self._job, self.dataset.selection
+        if source is None:
+            raise ConfigError("its data set names no `selection` file of precomputed rows")
+        protected = job.task == "clustering" or job.epsilon is not None
+        if protected and source.uses_labels and self.dataset.label:
+            raise RefusedError(
+                "its precomputed rows may give true labels away; if no label had a say in them, "
+                "its data set can declare `selection.uses_labels: false`"
+            )
+        return source
 
     def release(
         self, target: Target, labels: pl.Series, ids: pl.Series, train: np.ndarray
@@ -45,7 +59,7 @@ class LabelGuard:
         if job.epsilon is None:
             self._ledger.charge(setting, None, None)
             return plain_labels(target, labels, train)
-        edges = list(self._dataset.label_edges or ()) or self._ledger.edges(setting)
+        edges = list(self.dataset.label_edges or ()) or self._ledger.edges(setting)
         secret = self._state.secret
         released = randomised_labels(
             target, labels, ids, train, job.epsilon, secret, job.dataset, edges

@@ -10,13 +10,13 @@ from pydantic import BaseModel
 from torch import nn
 
 from vfl.config.job import Job
-from vfl.label_owner.leading import new_top
 from vfl.labels.target import Target
 from vfl.learning.calibration import Calibration
 from vfl.learning.networks import load_weights, weights_of
 from vfl.learning.refit import Inputs, Predictor
 from vfl.storage.files import Arrays, read_arrays, write_arrays
 from vfl.train.modules import custom_module, infer
+from vfl.train.trainers import trainer_of
 
 FORMAT = 1
 FILE = "head.safetensors"
@@ -24,7 +24,7 @@ FILE = "head.safetensors"
 
 @dataclass(frozen=True)
 class TrainedTop:
-    """SplitNN's own top model, calibrated: the predictor when there is no refit."""
+    """The trainer's own top model: the predictor when there is no refit."""
 
     module: nn.Module
     calibration: Calibration
@@ -34,6 +34,14 @@ class TrainedTop:
         cls, module: nn.Module, target: Target, inputs: Inputs, truth: np.ndarray
     ) -> Self:
         return cls(module, Calibration.fit(target, _outputs(module, inputs), truth))
+
+    @classmethod
+    def as_it_is(cls, module: nn.Module, target: Target) -> Self:
+        threshold = None if target.positive is None else 0.5
+        bias = [0.0] * target.outputs
+        return cls(
+            module, Calibration(slope=1, bias=bias, positive=target.positive, threshold=threshold)
+        )
 
     def predict(self, inputs: Inputs) -> np.ndarray:
         return self.calibration.apply(_outputs(self.module, inputs))
@@ -71,6 +79,7 @@ class Head:
             return cls(design, Predictor.from_arrays(arrays, notes["predictor"], top))
         module: nn.Module = nn.Identity()
         if not job.predicts_on_server:
-            module = new_top(job, design.top, sum(design.cuts), design.target.outputs)
+            shape = sum(design.cuts), design.target.outputs
+            module = trainer_of(job).new_top(job, design.top, *shape)
         load_weights(module, arrays)
         return cls(design, TrainedTop(module, Calibration.model_validate_json(notes["predictor"])))

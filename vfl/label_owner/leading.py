@@ -4,78 +4,77 @@ from collections.abc import Callable
 from dataclasses import dataclass, replace
 
 import numpy as np
-from torch import nn
+import polars as pl
 
 from vfl.align.split import Alignment
-from vfl.config.job import Job
+from vfl.config.job import MAX_CUT, Job
+from vfl.config.party import OwnerConfig
+from vfl.errors import ProtocolError
 from vfl.labels.protection import TrainingLabels
-from vfl.learning.networks import top_model
-from vfl.select import method_named
+from vfl.maths.prf import private_rng
+from vfl.party.attempt import Attempt
+from vfl.select import select_at_owner
 from vfl.select.base import OwnerView, Selection
 from vfl.storage.checkpoints import SELECTED, Checkpoints
-from vfl.storage.files import section
-from vfl.train import splitnn
-from vfl.train.modules import custom_module
-from vfl.train.plan import make_plan
-from vfl.train.top import LocalTop, RemoteTop, Top
-from vfl.train.wire import Cut
-from vfl.transport.link import Link
-from vfl.wire.train_pb2 import TopModel
+from vfl.train.base import OwnerSide, Trained, stage_at_owner
+from vfl.train.trainers import trainer_of
+from vfl.wire.federation_pb2 import SELECT, TRAIN
+from vfl.wire.train_pb2 import Ready
+
+Labels = Callable[[], TrainingLabels]  # of all aligned rows; the first call spends the budget
 
 
-def balancing_weights(classes: np.ndarray, count: int) -> np.ndarray:
-    """A weight for each class that gives all classes the same total."""
-    return len(classes) / (count * np.maximum(np.bincount(classes, minlength=count), 1))
+@dataclass(frozen=True)
+class Led:
+    """What selection and training came to."""
 
-
-def new_top(job: Job, factory: str | None, inputs: int, outputs: int) -> nn.Module:
-    if factory:
-        return custom_module(factory, inputs, outputs, job.seed)
-    return top_model(job.model.kind, inputs, outputs, job.model.hidden, job.seed)
+    cuts: list[int]
+    selection: Selection
+    trained: Trained
 
 
 @dataclass(frozen=True)
 class Leader:
-    link: Link
+    attempt: Attempt[OwnerConfig]
     job: Job
     rows: Alignment
-    labels: Callable[[], TrainingLabels]
+    ids: pl.Series  # of the aligned rows
     saved: Checkpoints
+    precomputed: pl.DataFrame
 
-    def select(self, rng: np.random.Generator) -> Selection:
-        def training_labels() -> TrainingLabels:
-            labels, train = self.labels(), self.rows.train
-            return replace(labels, values=labels.values[train], strata=labels.strata[train])
+    def lead(self, labels: Labels) -> Led:
+        link, config = self.attempt.link, self.attempt.config
+        cuts = [ready.cut for ready in link.gather(Ready)]
+        if not all(0 < cut <= MAX_CUT for cut in cuts):
+            raise ProtocolError("a party announced an impossible cut width")
 
-        view = OwnerView(self.link, self.job, len(self.rows.train), training_labels, rng)
-        method = method_named(self.job.select.method)
-        return Selection.from_arrays(
-            self.saved.stage(SELECTED, lambda: method.at_owner(view).to_arrays())
+        link.enter(SELECT)
+        selection = self._select(labels)
+
+        link.enter(TRAIN)
+        side = OwnerSide(
+            link=link,
+            job=self.job,
+            saved=self.saved,
+            rows=self.rows,
+            selected=self.rows.train[selection.rows],
+            weights=np.asarray(selection.weights),
+            labels=labels,
+            cuts=cuts,
+            own_top=config.datasets[self.job.dataset].top,
+            checkpoint_seconds=config.checkpoint_seconds,
         )
+        return Led(cuts, selection, trainer_of(self.job).at_owner(side))
 
-    def train(
-        self, selection: Selection, cuts: list[int], factory: str | None, checkpoint_seconds: float
-    ) -> tuple[nn.Module, splitnn.History]:
-        """Returns the top model; for one on the server, the identity on its outputs."""
-        link, job, rows, labels = self.link, self.job, self.rows, self.labels()
-        values, weights = labels.values[rows.train[selection.rows]], selection.weights
-        if job.train.class_weights == "balanced":
-            by_class = balancing_weights(labels.values[rows.train], labels.outputs)
-            weights = by_class[values] * (1 if weights is None else weights)
-        if weights is not None:
-            weights = (weights / weights.mean()).astype(np.float32)
-        examples = splitnn.Examples(values, weights, labels.values[rows.validation])
+    def _select(self, labels: Labels) -> Selection:
+        link, job, train = self.attempt.link, self.job, self.rows.train
 
-        plan = make_plan(job, len(selection.rows), len(rows.validation))
-        plan.resumed = self.saved.resumed
-        module: nn.Module = nn.Identity()
-        top: Top
-        if job.model.top == "server":
-            shape = {"kind": job.model.kind, "hidden": job.model.hidden, "outputs": labels.outputs}
-            top = RemoteTop(link, TopModel(**shape, cuts=cuts, codec=job.codec, plan=plan))  # type: ignore[arg-type]
-        else:
-            module = new_top(job, factory, sum(cuts), labels.outputs)
-            state = section("top", self.saved.training_state())
-            top = LocalTop(module, Cut(link, job.codec), cuts, plan, state)
-        history = splitnn.at_owner(link, job, plan, top, examples, self.saved, checkpoint_seconds)
-        return module, history
+        def of_training_rows() -> TrainingLabels:
+            every = labels()
+            return replace(every, values=every.values[train], strata=every.strata[train])
+
+        rng = private_rng(self.attempt.secret("rows", job.dataset), job.seed)
+        view = OwnerView(link, job, self.ids.gather(train), of_training_rows, rng, self.precomputed)
+        return Selection.from_arrays(
+            stage_at_owner(link, self.saved, SELECTED, lambda: select_at_owner(view).to_arrays())
+        )

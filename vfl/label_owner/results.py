@@ -1,6 +1,6 @@
 """What a finished job leaves with the label owner: the head, the report and the rows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, Self
 
@@ -8,17 +8,17 @@ import numpy as np
 import polars as pl
 
 from vfl.align.split import PARTS, Alignment
-from vfl.config.job import Job
 from vfl.label_owner.head import Head
+from vfl.label_owner.leading import Leader, Led
 from vfl.label_owner.table import Labelled
 from vfl.learning import metrics
 from vfl.learning.refit import Predictor
+from vfl.party.holder import exposed_rows
 from vfl.select.base import Selection
 from vfl.storage.files import Arrays
 from vfl.storage.manifest import Manifest
 from vfl.storage.results import ROWS, write_frame, write_report
-from vfl.train.record import recorded, write_record
-from vfl.train.splitnn import History
+from vfl.train.record import write_record
 from vfl.wire.federation_pb2 import PREDICT, Stage
 from vfl.wire.jobs_pb2 import Tally
 
@@ -68,47 +68,33 @@ class Results:
 
     @classmethod
     def of(
-        cls,
-        job: Job,
-        labelled: Labelled,
-        rows: Alignment,
-        ids: pl.Series,
-        truth: np.ndarray,
-        selection: Selection,
-        history: History,
-        head: Head,
-        predictions: np.ndarray,
+        cls, leader: Leader, led: Led, head: Head, report: dict[str, Any], record: Arrays
     ) -> Self:
-        target, selected = head.design.target, rows.train[selection.rows]
-        report = quality(head, predictions, truth[rows.test])
-        report["metrics"]["constant_guess"] = metrics.constant_guess(
-            target, truth[rows.train], truth[rows.test]
-        )
-        counts = {part: len(getattr(rows, part)) for part in PARTS}
-        exposed = _exposed_training_rows(job, rows, selection, history)
-        report |= {
-            "rows": {
-                "label_owner": len(labelled.labels) + labelled.unlabelled,
-                "unlabelled": labelled.unlabelled,
-                "aligned": len(ids),
-                **counts,
-                "selected": job.select.rows(len(selected))
-                if job.select.method == "rotating"
-                else len(selected),
-                "exposed": exposed + (counts["validation"] + counts["test"]) * bool(exposed),
-            },
-            "matched_share": len(ids) / len(labelled.labels),
+        """A task's own `report` and audit `record`, completed with what all tasks have."""
+        history, is_selected = led.trained.history, np.zeros(len(leader.rows.train), bool)
+        is_selected[led.selection.rows] = True
+        report = {
+            **report,
+            "rows": _counts(leader, led),
             "steps": history.steps,
-            "cuts": head.design.cuts,
-            "signature_bits": job.bits,
+            "rounds": led.trained.rounds,
+            "cuts": led.cuts,
+            "signature_bits": leader.job.bits,
             "curves": {
                 "train": history.losses,
                 "validation": history.validation_losses,
                 "refit": head.predictor.curves if isinstance(head.predictor, Predictor) else {},
             },
         }
-        record = _record(job, truth, rows, selection, history)
-        return cls(head, report, _rows(ids, rows, selection), record)
+        record = {**record, "is_selected": is_selected, **history.record}
+        return cls(head, report, _rows(leader.ids, leader.rows, led.selection), record)
+
+    def counting(self, labelled: Labelled) -> Self:
+        """With the rows of the label owner's table, whether or not they were matched."""
+        usable, unlabelled = len(labelled.labels), labelled.unlabelled
+        rows = {"label_owner": usable + unlabelled, "unlabelled": unlabelled, **self.report["rows"]}
+        share = rows["aligned"] / usable
+        return replace(self, report={**self.report, "rows": rows, "matched_share": share})
 
     def write(self, folder: Path, manifest: Manifest, tally: Tally, warnings: list[str]) -> None:
         job = manifest.job
@@ -129,14 +115,19 @@ class Results:
         write_record(folder, self.record)
 
 
-def _exposed_training_rows(
-    job: Job, rows: Alignment, selection: Selection, history: History
-) -> int:
-    if job.refit == "all":
-        return len(rows.train)
-    if job.refit == "none":
-        return history.rows_seen
-    return len(selection.rows) if job.refit == "selected" else 0
+def _counts(leader: Leader, led: Led) -> dict[str, int]:
+    job, rows = leader.job, leader.rows
+    selected = rows.train[led.selection.rows]
+    exposed = len(exposed_rows(job, rows, selected))
+    if job.trainer == "neural" and job.refit == "none":  # SplitNN may stop short of some rows
+        exposed -= len(selected) - led.trained.history.rows_seen
+    rotates = job.select.method == "rotating"
+    return {
+        "aligned": len(rows.index),
+        **{part: len(getattr(rows, part)) for part in PARTS},
+        "selected": job.select.rows(len(rows.train)) if rotates else len(selected),
+        "exposed": exposed,
+    }
 
 
 def _rows(ids: pl.Series, rows: Alignment, selection: Selection) -> pl.DataFrame:
@@ -145,19 +136,6 @@ def _rows(ids: pl.Series, rows: Alignment, selection: Selection) -> pl.DataFrame
     for number, part in enumerate(PARTS):
         parts[getattr(rows, part)] = number
     weights = np.full(len(ids), np.nan)
-    weights[rows.train[selection.rows]] = 1 if selection.weights is None else selection.weights
+    weights[rows.train[selection.rows]] = selection.weights
     names = pl.Series([*PARTS, "unused"], dtype=pl.Enum([*PARTS, "unused"])).gather(parts)
     return pl.DataFrame({"id": ids, "part": names, "weight": pl.Series(weights).fill_nan(None)})
-
-
-def _record(
-    job: Job, truth: np.ndarray, rows: Alignment, selection: Selection, history: History
-) -> Arrays:
-    """What the clients were told, beside the true labels that it should not give away."""
-    labels = truth[rows.train]
-    is_selected = np.zeros(len(labels), bool)
-    is_selected[selection.rows] = True
-    record = {"train_labels": labels, "is_selected": is_selected, **history.record}
-    if job.trains:
-        record["labels"] = labels[selection.rows[recorded(len(selection.rows))]]
-    return record

@@ -11,14 +11,17 @@ from vfl.config.encoder import EncoderSettings
 from vfl.config.job import Job
 from vfl.config.party import LabelledDataset
 from vfl.data.ids import KEY_SEPARATOR
+from vfl.data.preprocessing import Preprocessor
 from vfl.data.table import Reading, Table
-from vfl.errors import DataError
+from vfl.errors import ConfigError, DataError
 from vfl.party.tables import read_dataset
+
+_TRIAL_ROWS = 20_000
 
 
 @dataclass(frozen=True)
 class Labelled:
-    table: Table  # only the rows that have a label
+    table: Table  # only the rows that have a label, unless the task is clustering
     labels: pl.Series
     unlabelled: int
 
@@ -30,13 +33,19 @@ def read_labelled(
     types: Mapping[str, str] | None = None,
 ) -> Labelled:
     """With a trained model's `types`, the columns that decide the split are not needed."""
+    if dataset.label is None and job.task != "clustering":
+        raise ConfigError(f"its data set names no `label`, which {job.task} needs")
     ways: list[tuple[str | None, Reading]] = [
         (dataset.label, "number" if job.task == "regression" else "text")
     ]
     if types is None:
         ways += [(dataset.group, "text"), (dataset.time, "order"), (dataset.part, "text")]
     table = read_dataset(dataset, encoders, {name: way for name, way in ways if name}, types)
+    if dataset.label is None:
+        return Labelled(table, pl.repeat(None, len(table.ids), dtype=pl.String, eager=True), 0)
     labels = table.reserved[dataset.label]
+    if job.task == "clustering":
+        return Labelled(table, labels, 0)
     known = (labels.fill_nan(None) if labels.dtype.is_float() else labels).is_not_null()
     if not known.any():
         raise DataError("no row has a label", f"column {dataset.label!r} of {dataset.data}")
@@ -44,6 +53,12 @@ def read_labelled(
         features = table.features.filter(known) if table.features.width else table.features
         table = Table(table.ids.filter(known), features, table.reserved.filter(known))
     return Labelled(table, table.reserved[dataset.label], len(labels) - len(table.ids))
+
+
+def has_columns(dataset: LabelledDataset, table: Table) -> bool:
+    """Whether a model would get anything from the table. Names and constants give it nothing."""
+    rows = np.arange(0, len(table.ids), max(1, len(table.ids) // _TRIAL_ROWS))
+    return bool(dataset.encoders) or Preprocessor.fit(table.features, rows).width > 0
 
 
 def draw_split(dataset: LabelledDataset, job: Job, table: Table, index: np.ndarray) -> Alignment:

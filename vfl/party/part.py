@@ -5,11 +5,13 @@ from pathlib import Path
 from typing import Self
 
 import numpy as np
+import polars as pl
 from pydantic import BaseModel
 from torch import nn
 
 from vfl.config.encoder import EncoderSettings
 from vfl.data.preprocessing import Preprocessor
+from vfl.errors import ConfigError
 from vfl.learning.networks import Linear, load_weights
 from vfl.storage.files import Arrays, prefixed, read_arrays, section, write_arrays
 from vfl.train.modules import custom_module
@@ -40,6 +42,19 @@ class Part:
             module = Linear(np.zeros((cut, width)))
         load_weights(module, self.weights)
         return module
+
+    def coefficients(self) -> dict[str, float]:
+        """A solved linear model's coefficient for each prepared column."""
+        if self.design.bottom or len(self.noise_scale) != 1:
+            raise ConfigError("only a linear model with one output a party has coefficients")
+        names = self.design.preprocessor.names
+        return dict(zip(names, self.weights["weight"][0].tolist(), strict=True))
+
+    def centres(self) -> pl.DataFrame:
+        """A clustering's centres in this party's prepared columns, one row for each cluster."""
+        return pl.DataFrame(
+            self.weights["weight"] / -2, self.design.preprocessor.names, orient="row"
+        )
 
     def write(self, folder: Path) -> None:
         arrays = {

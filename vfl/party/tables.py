@@ -45,9 +45,11 @@ def encoded(
     """A frame with the encoders' outputs, and where the rows `index` of the table stand in it."""
     if not encoders:
         return table.features, index
-    columns = [column.gather(index) for column in table.features]
+    ids, columns = table.ids.gather(index), [column.gather(index) for column in table.features]
     with torch_threads(threads):
         for encoder in encoders:
             values = table.reserved[encoder.column].gather(index)
-            columns.append(encode(values, encoder, folder=folder, cache=cache, progress=progress))
+            columns.append(
+                encode(values, encoder, folder=folder, cache=cache, progress=progress, ids=ids)
+            )
     return pl.DataFrame(columns), np.arange(len(index))

@@ -4,6 +4,7 @@ from collections.abc import Callable
 from dataclasses import dataclass, field
 
 import numpy as np
+import polars as pl
 
 from vfl.config.job import Job
 from vfl.data.features import Features
@@ -19,9 +20,14 @@ from vfl.wire.select_pb2 import Selected
 class OwnerView:
     link: Link
     job: Job
-    rows: int
+    ids: pl.Series  # of the training rows
     labels: Callable[[], TrainingLabels]  # randomised unless protection is off; spends the budget
     rng: np.random.Generator  # private
+    precomputed: pl.DataFrame  # the ids and weights in the label owner's file, if the job uses it
+
+    @property
+    def rows(self) -> int:
+        return len(self.ids)
 
     @property
     def size(self) -> int:
@@ -36,11 +42,19 @@ class HolderView:
     train: np.ndarray  # the training rows within `features`
     secret: bytes  # private, and the same in every job on this data set
 
+    @property
+    def size(self) -> int:
+        return self.job.select.rows(len(self.train))
+
+    def block(self) -> np.ndarray:
+        """This party's prepared columns: float32 [training rows, width]."""
+        return self.features.take(self.train)
+
 
 @dataclass(frozen=True)
 class Selection:
     rows: np.ndarray  # sorted
-    weights: np.ndarray | None = None  # how many rows each stands for; at the label owner only
+    weights: np.ndarray | None = None  # how many rows each stands for; None: all alike
     kept: Arrays = field(default_factory=dict)  # what later stages reuse
 
     def to_arrays(self) -> Arrays:

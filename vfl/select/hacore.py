@@ -17,22 +17,20 @@ from vfl.transport.mix import HolderMix, OwnerMix
 from vfl.transport.session import SERVER
 from vfl.wire.instruction_pb2 import Instruction, Portion, Share
 
-THRESHOLD_ROWS = 4096
-
 
 def at_holder(view: HolderView) -> Selection:
-    link, features, train = view.link, view.features, view.train
+    link, features, train, settings = view.link, view.features, view.train, view.job.select
 
     # 1. Allocate hash functions: the server divides the bits by each holder's spread.
-    by_spread = view.job.select.allocation == "variance"
+    by_spread = settings.allocation == "variance"
     link.send(SERVER, Share(share=spread(features.chunks(train)) if by_spread else 1))
     bits = link.recv(SERVER, Portion).units
     if not 0 < bits <= view.job.bits:
         raise ProtocolError("the server allocated more bits than the job has")
 
     # 2. Local hashing, with private Gaussian projections.
-    sample = features.take(train[:: max(1, len(train) // THRESHOLD_ROWS)])
-    hasher = Hasher.draw(sample, bits, private_rng(view.secret, "hash functions"))
+    rng, at_quantiles = private_rng(view.secret, "hash functions"), settings.hashing == "quantiles"
+    hasher = Hasher.draw(features.sample(train), bits, rng, thresholds=at_quantiles)
 
     # 3. Global signatures: all holders' bit columns reach the label owner jointly shuffled.
     mix_secret = derive(view.secret, "mix")

@@ -8,7 +8,7 @@ from vfl.select.base import HolderView, OwnerView, Selection, announce, announce
 def at_owner(view: OwnerView) -> Selection:
     rows = np.sort(view.rng.choice(view.rows, view.size, replace=False))
     announce(view, rows)
-    return Selection(rows, np.full(view.size, view.rows / view.size))
+    return Selection(rows)
 
 
 def at_holder(view: HolderView) -> Selection:

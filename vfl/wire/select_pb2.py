@@ -25,7 +25,7 @@ _sym_db = _symbol_database.Default()
 from vfl.wire import session_pb2 as vfl_dot_wire_dot_session__pb2
 
 
-DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15vfl/wire/select.proto\x12\x03vfl\x1a\x16vfl/wire/session.proto\"#\n\x08Selected\x12\x17\n\x04rows\x18\x01 \x01(\x0b\x32\t.vfl.Rows\"\x1c\n\x06MixKey\x12\x12\n\npublic_key\x18\x01 \x01(\x0c\"\x1a\n\x07\x43olumns\x12\x0f\n\x07\x63olumns\x18\x01 \x03(\x0c\x62\x06proto3')
+DESCRIPTOR = _descriptor_pool.Default().AddSerializedFile(b'\n\x15vfl/wire/select.proto\x12\x03vfl\x1a\x16vfl/wire/session.proto\"#\n\x08Selected\x12\x17\n\x04rows\x18\x01 \x01(\x0b\x32\t.vfl.Rows\"\x1c\n\x06MixKey\x12\x12\n\npublic_key\x18\x01 \x01(\x0c\"\x1a\n\x07\x43olumns\x12\x0f\n\x07\x63olumns\x18\x01 \x03(\x0c\"\x1b\n\nScoreTotal\x12\r\n\x05total\x18\x01 \x01(\x01\"\x16\n\x05Quota\x12\r\n\x05\x64raws\x18\x01 \x01(\r\"\x15\n\x05\x44rawn\x12\x0c\n\x04rows\x18\x01 \x03(\x07\"\x18\n\x06Scores\x12\x0e\n\x06scores\x18\x01 \x03(\x01\"\'\n\x05Trial\x12\x10\n\x08\x63lusters\x18\x01 \x01(\r\x12\x0c\n\x04last\x18\x02 \x01(\x08\"J\n\x0bMemberships\x12\x1c\n\x08\x63lusters\x18\x01 \x01(\x0b\x32\n.vfl.Array\x12\x1d\n\tdistances\x18\x02 \x01(\x0b\x32\n.vfl.Arrayb\x06proto3')
 
 _globals = globals()
 _builder.BuildMessageAndEnumDescriptors(DESCRIPTOR, _globals)
@@ -38,4 +38,16 @@ if not _descriptor._USE_C_DESCRIPTORS:
   _globals['_MIXKEY']._serialized_end=119
   _globals['_COLUMNS']._serialized_start=121
   _globals['_COLUMNS']._serialized_end=147
+  _globals['_SCORETOTAL']._serialized_start=149
+  _globals['_SCORETOTAL']._serialized_end=176
+  _globals['_QUOTA']._serialized_start=178
+  _globals['_QUOTA']._serialized_end=200
+  _globals['_DRAWN']._serialized_start=202
+  _globals['_DRAWN']._serialized_end=223
+  _globals['_SCORES']._serialized_start=225
+  _globals['_SCORES']._serialized_end=249
+  _globals['_TRIAL']._serialized_start=251
+  _globals['_TRIAL']._serialized_end=290
+  _globals['_MEMBERSHIPS']._serialized_start=292
+  _globals['_MEMBERSHIPS']._serialized_end=366
 # @@protoc_insertion_point(module_scope)

@@ -1,0 +1,30 @@
+"""The whole of a linear model, which only a run on one machine has in one place."""
+
+from pathlib import Path
+
+from vfl.config.experiment import LOCAL_OWNER
+from vfl.errors import ConfigError
+from vfl.label_owner.head import Head
+from vfl.local.runs import model_folder
+from vfl.party import part
+from vfl.storage.manifest import Manifest
+
+
+def coefficients(run: Path) -> dict[str, float]:
+    """The solution of a run with `model.penalty`, by "party/column", and its "intercept".
+
+    Coefficients apply to the prepared columns. They give the label in its own units, or the log
+    odds of the second of the report's classes.
+    """
+    owner = model_folder(run, LOCAL_OWNER)
+    manifest = Manifest.read(owner)
+    if manifest.job.trainer != "linear" or manifest.job.refit != "none":
+        raise ConfigError("only a run with model.penalty and `refit: none` is one linear model")
+    head, joined = Head.read(owner, manifest.job), {}
+    target = head.design.target
+    for party in [*manifest.clients, LOCAL_OWNER]:
+        if (folder := model_folder(run, party)).joinpath(part.FILE).exists():
+            named = part.Part.read(folder).coefficients().items()
+            joined |= {f"{party}/{column}": target.scale * value for column, value in named}
+    bias = head.predictor.to_arrays()[0]["0.bias"][-1]
+    return {**joined, "intercept": float(target.units(bias))}

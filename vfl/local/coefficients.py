@@ -20,8 +20,8 @@ def coefficients(run: Path) -> dict[str, float]:
     manifest = Manifest.read(owner)
     if manifest.job.trainer != "linear" or manifest.job.refit != "none":
         raise ConfigError("only a run with model.penalty and `refit: none` is one linear model")
-    head, joined = Head.read(owner, manifest.job), {}
-    target = head.design.target
+    head = Head.read(owner, manifest.job)
+    target, joined = head.design.target, dict[str, float]()
     for party in [*manifest.clients, LOCAL_OWNER]:
         if (folder := model_folder(run, party)).joinpath(part.FILE).exists():
             named = part.Part.read(folder).coefficients().items()

@@ -1,6 +1,5 @@
 """Configs and throw-away certificates for the parties of an experiment."""
 
-import os
 from datetime import timedelta
 from pathlib import Path
 from typing import Any
@@ -9,13 +8,14 @@ from vfl.config.experiment import LOCAL_OWNER, LOCAL_SERVER, Experiment, Local
 from vfl.config.party import cores
 from vfl.config.roster import Member, Role, Roster
 from vfl.config.select import MAX_BITS
+from vfl.environment import user_cache
 from vfl.errors import ConfigError
 from vfl.storage.files import write_yaml
 from vfl.transport.authority import Authority
 
 LIFETIME = timedelta(days=30)
 # One person holds all the data here, so the policies permit everything.
-_ANY_JOB = {"align": ["keyed", "ecdh"], "top": ["label_owner", "server"]}
+_ANY_JOB = {"align": ["keyed", "ecdh"], "top": ["label_owner", "server"], "methods": "all"}
 _CLIENT_POLICY = {**_ANY_JOB, "signature_bits": MAX_BITS, "rows": "all", "scoring_rows": "all"}
 _OWNER_POLICY = {**_ANY_JOB, "label_epsilon": "off"}
 
@@ -50,11 +50,10 @@ def write_config(experiment: Experiment, name: str, kits: Path, state: Path, por
     else:
         is_owner = name == LOCAL_OWNER
         dataset = local.label_owner if is_owner else local.clients[name]
-        user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
         config |= {
             "datasets": {experiment.dataset: dataset.model_dump(mode="json", exclude_unset=True)},
             "policy": _OWNER_POLICY if is_owner else _CLIENT_POLICY,
-            "cache": str(local.cache or user_cache / "vfl" / "encoded"),
+            "cache": str(local.cache or user_cache() / "encoded"),
             "threads": cores() if is_owner else max(1, cores() // len(local.clients)),
         }
     write_yaml(kits / name / "party.yaml", config)

@@ -43,6 +43,11 @@ def infer(module: nn.Module, inputs: np.ndarray, batch: int = 2048) -> np.ndarra
     return torch.cat(outputs).numpy()
 
 
+def backward_from(outputs: torch.Tensor, gradient: np.ndarray) -> None:
+    """`outputs.backward(gradient)`, whose first call would import SymPy to compare the shapes."""
+    torch.dot(outputs.reshape(-1), torch.from_numpy(gradient).reshape(-1)).backward()
+
+
 @contextmanager
 def torch_threads(count: int) -> Iterator[None]:
     before = torch.get_num_threads()

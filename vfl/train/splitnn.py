@@ -20,6 +20,7 @@ from vfl.storage.checkpoints import Checkpoints
 from vfl.storage.files import Arrays, prefixed, section
 from vfl.train.bottom import Bottom
 from vfl.train.learner import Learner, mark_of
+from vfl.train.modules import backward_from
 from vfl.train.plan import epochs, steps_per_epoch
 from vfl.train.record import GradientRecord
 from vfl.train.stopping import check_loss, is_best, should_stop
@@ -72,7 +73,7 @@ def at_holder(
         batch, activations = unanswered.popleft()
         if job.train.staleness:  # the weights have moved on since, and with them the graph
             activations = bottom.module(batch)
-        activations.backward(torch.from_numpy(cut.recv_gradients(top, len(batch), bottom.cut)))
+        backward_from(activations, cut.recv_gradients(top, len(batch), bottom.cut))
         learner.optimiser.step()
 
     for epoch in epochs(plan):

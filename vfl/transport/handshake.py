@@ -39,6 +39,7 @@ def _verify(session: Session, seat: int, hello: Hello, credentials: Credentials)
         key.verify(hello.signature, _statement(session, seat, hello), _ECDSA)
     except (ValueError, InvalidSignature):
         raise RefusedError(f"the key of {name} is not signed by {name} for this job") from None
+    session.certificates.append(certificate)
 
 
 def _seat_holders(session: Session, hellos: Hellos) -> None:

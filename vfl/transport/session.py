@@ -5,6 +5,8 @@ from collections.abc import Callable
 from contextlib import suppress
 from queue import Empty, SimpleQueue
 
+from cryptography import x509
+
 from vfl.errors import ProtocolError, UnavailableError
 from vfl.transport.sealing import Seal
 from vfl.wire.federation_pb2 import Frame, Start, Upstream
@@ -31,6 +33,7 @@ class Session:
         self.own_columns = len(start.parties)
         self.holders = self.clients
         self.seals: dict[tuple[int, int], Seal] = {}
+        self.certificates: list[x509.Certificate] = []  # of the other parties, once verified
         self.error: BaseException | None = None
         self._last_activity = time.monotonic()
         self._inboxes: dict[tuple[int, int], _Inbox] = {}

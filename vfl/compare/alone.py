@@ -3,6 +3,7 @@
 import time
 from collections.abc import Iterable
 from pathlib import Path
+from typing import cast
 
 import numpy as np
 import polars as pl
@@ -16,7 +17,7 @@ from vfl.data.features import Features
 from vfl.data.preprocessing import Preprocessor
 from vfl.errors import DataError
 from vfl.label_owner.table import draw_split, read_labelled
-from vfl.labels.target import Target
+from vfl.labels.target import Target, Task
 from vfl.learning import boosting, metrics
 from vfl.local.kits import local_data
 from vfl.party.tables import encoded
@@ -36,7 +37,7 @@ def label_owner_alone(
     if not len(common):
         raise DataError("the parties have no ids in common")
     rows, labels = draw_split(owner, job, table, common), labelled.labels.gather(common)
-    target = Target.fit(job.task, labels, rows.train, owner.positive)
+    target = Target.fit(cast(Task, job.task), labels, rows.train, owner.positive)
     truth = target.encode(labels)
 
     started = time.monotonic()

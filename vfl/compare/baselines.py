@@ -6,6 +6,7 @@ from typing import Any, Literal
 from vfl.compare.population import owner_has_columns
 from vfl.config.comparison import Baseline
 from vfl.config.experiment import LOCAL_OWNER, Experiment
+from vfl.errors import ConfigError
 from vfl.local.kits import local_data
 
 Procedure = Literal["run", "equal-bytes", "label-owner-alone"]
@@ -46,6 +47,8 @@ def derive(baseline: Baseline, reference: Experiment) -> list[Derived]:
             refit = {"refit": "selected"} if reference.refit == "none" else {}
             return [Derived(baseline, {**_untrained(reference), "train.steps": 0, **refit})]
         case "label-owner-alone":
+            if reference.task == "clustering":
+                raise ConfigError(f"baselines: {baseline} needs labels to predict")
             return [Derived(baseline, {}, "label-owner-alone")]
         case "each-alone":
             return [Derived(f"only {name}", {"clients": [name]}) for name in clients]
@@ -55,7 +58,8 @@ def derive(baseline: Baseline, reference: Experiment) -> list[Derived]:
                 Derived(f"without {n}", {"clients": rest}) for n, rest in others.items() if rest
             ]
             if owner_has_columns(reference):
-                columns = {"local.label_owner.include": [], "local.label_owner.encoders": None}
+                unused = dict.fromkeys(("encoders", "bottom", "max_cut", "noise"))
+                columns: dict[str, Any] = {"local.label_owner": {"include": [], **unused}}
                 left.append(Derived(f"without {LOCAL_OWNER}'s columns", columns))
             return left
 

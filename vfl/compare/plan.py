@@ -63,7 +63,7 @@ def plan(comparison: Comparison) -> list[Cell]:
 
 def _grids(comparison: Comparison, name: str) -> tuple[Grid, Grid]:
     """A variant's grid and tuning. What it settles itself is taken out of the shared ones."""
-    variant = comparison.variants[name]
+    variant = comparison.variant(name)
     own = flat({**variant.settings, **variant.grid, **variant.tune})
 
     def open_to(shared: Grid) -> Grid:
@@ -101,7 +101,7 @@ def _points(grid: Grid) -> Iterator[Choice]:
 
 
 def _cells(comparison: Comparison, name: str, grid: Grid, tune: Grid) -> list[Cell]:
-    variant, folder = comparison.variants[name], comparison.folder
+    variant, folder = comparison.variant(name), comparison.folder
     cells = []
     for point in _points(grid):
         layers = [dict(layer) for layer in (comparison.set, variant.settings, point)]

@@ -29,8 +29,9 @@ def owner_table(experiment: Experiment) -> Table:
 
 
 def owner_has_columns(experiment: Experiment) -> bool:
-    encoders, table = local_data(experiment).label_owner.encoders, owner_table(experiment)
-    return bool(encoders) or any(column.n_unique() > 1 for column in table.features)
+    from vfl.label_owner.table import has_columns
+
+    return has_columns(local_data(experiment).label_owner, owner_table(experiment))
 
 
 def held_by_all(ids: pl.Series, datasets: Iterable[Dataset]) -> pl.Series:

@@ -37,7 +37,7 @@ class Variant(Settings):
     @model_validator(mode="before")
     @classmethod
     def _known_keys_only(cls, values: Any) -> Any:
-        return {} if values is None else values  # the experiment judges the other keys
+        return values  # the experiment judges the other keys
 
     @property
     def settings(self) -> dict[str, Any]:
@@ -49,7 +49,7 @@ class Comparison(Settings):
     """The experiment to vary: its file, or its settings."""
     set: dict[str, Any] = Field(default_factory=dict)
     """Changes to the experiment for all variants."""
-    variants: dict[Title, Variant] = Field({"experiment": Variant()}, min_length=1)
+    variants: dict[Title, Variant | None] = Field({"experiment": None}, min_length=1)
     """Changes to the experiment, by name. A variant may name another `experiment` file."""
     reference: Title | None = None
     """The variant that differences and baselines start from. Left out: the first."""
@@ -85,6 +85,9 @@ class Comparison(Settings):
             hint = suggestion(self.reference_name, self.variants)
             raise ValueError(f"reference: {self.reference!r} is not a variant; {hint}")
         return self
+
+    def variant(self, name: str) -> Variant:
+        return self.variants[name] or Variant()
 
     @property
     def folder(self) -> Path:

@@ -8,8 +8,11 @@ from vfl.report.numbers import percent, size
 
 Report = Mapping[str, Any]
 
-_IDS = "Keyed hashes of its ids. The parties learn which ids all of them hold."
-_BLINDED_IDS = "Its ids, blinded. The label owner learns which of its own ids each client holds."
+_IDS = {
+    None: "Its ids, hashed or blinded. The parties learn which ids all of them hold.",
+    "keyed": "Keyed hashes of its ids. The parties learn which ids all of them hold.",
+    "ecdh": "Its ids, blinded. The label owner learns which of its own ids each client holds.",
+}
 _SCORES = "The sum of its rows' importance scores, and the scores of the sampled rows."
 _SELECTION = {
     "treecss": "For every training row, its cluster, its distance to the centre and a weight.",
@@ -18,7 +21,7 @@ _SELECTION = {
     "lewis": _SCORES,
     "plugin": "Whatever the plug-in's selection method sends.",
 }
-_BLIND_METHODS = ("none", "random", "rotating", "all")
+_BLIND_METHODS = ("none", "random", "rotating", "all", "lewis", "precomputed")
 
 
 @dataclass(frozen=True)
@@ -45,8 +48,7 @@ def disclosures(report: Report) -> list[Party]:
 
 
 def _ids(report: Report) -> str:
-    method = report["settings"]["align"]["method"]
-    return _BLINDED_IDS if method == "ecdh" else _IDS
+    return _IDS[report["settings"]["align"]["method"]]
 
 
 def _client(report: Report, cut: int | None) -> Iterator[str]:
@@ -58,6 +60,9 @@ def _client(report: Report, cut: int | None) -> Iterator[str]:
         yield f"Its share of a {bits}-bit signature for {count:,} rows, to the label owner."
     if words := _SELECTION.get(settings["select"]["method"]):
         yield words
+    if rounds := report.get("rounds"):
+        values = "distances to centres" if report["task"] == "clustering" else "partial predictions"
+        yield f"In each of {rounds:,} rounds, {values} for the {rows['selected']:,} selected rows."
     if exposed := rows.get("exposed"):
         receiver = "label owner"
         if settings["model"]["top"] == "server":
@@ -79,6 +84,7 @@ def _owner(report: Report) -> Iterator[str]:
     if method not in ("none", "all", "rotating"):
         yield f"Which {report['rows']['selected']:,} rows were selected."
     if report["task"] == "clustering":
+        yield "The selected rows' weights, and their clusters in each round."
         return
     if trained:
         yield "Gradients for the rows that were trained on."

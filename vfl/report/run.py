@@ -16,11 +16,10 @@ _BASELINES = {"label_owner_alone": "Label owner alone", "constant_guess": "Const
 
 
 def write_run_page(folder: Path, report: Report) -> Path:
-    metrics = report.get("metrics", {})
-    scores = metrics.get("test") or {k: v for k, v in metrics.items() if isinstance(v, int | float)}
+    metrics, scores = report["metrics"], report["metrics"]["test"]
     models = {"This model": scores}
     models |= {title: metrics[key] for key, title in _BASELINES.items() if metrics.get(key)}
-    main = metrics["main"] if metrics.get("main") in scores else next(iter(scores), None)
+    main = metrics["main"] if metrics["main"] in scores else next(iter(scores), None)
     return render(
         "run.html",
         folder / PAGE,
@@ -37,7 +36,10 @@ def write_run_page(folder: Path, report: Report) -> Path:
 
 def _learning(report: Report) -> Iterator[Figure]:
     curves = report.get("curves", {})
-    if losses := curves.get("train"):
+    if (losses := curves.get("train")) and report.get("rounds"):
+        plot = Plot([curve("", losses, 0)], Axis("round", whole=True), Axis("objective", log=True))
+        yield "Solver", "The penalised objective on the selected rows.", plot
+    elif losses:
         series = [curve("training", losses, 0)]
         if checks := curves.get("validation"):
             every = -(-len(losses) // len(checks))

@@ -9,7 +9,7 @@ import pytest
 from torch import nn
 
 import vfl
-from tests.support import make_tables, write_experiment
+from tests.support import federation, make_tables, write_experiment
 
 MODELS = """
 from torch import nn
@@ -90,6 +90,12 @@ def test_a_script_needs_no_main_guard(folder):
     )
     output = subprocess.check_output([sys.executable, script], cwd=folder, text=True)
     assert output.split() == ["once", "True"]
+
+
+def test_submit_to_a_running_federation(tmp_path):
+    with federation(tmp_path, make_tables(tmp_path, rows=400)) as running:
+        report = vfl.Experiment("classification").submit(running.config("label_owner"))
+    assert report["metrics"]["test"]["auc"] > 0.9
 
 
 def test_mistakes_are_named_at_once():

@@ -10,11 +10,12 @@ import polars as pl
 
 from vfl.api.party import Party
 from vfl.api.run import Run, launching
-from vfl.config import experiment as config
+from vfl.config.experiment import Experiment as Settings
 from vfl.config.loading import load, merged, read_yaml, validate
 from vfl.local.launcher import Launcher
 from vfl.local.runs import fresh_folder, train
 from vfl.progress import job_progress
+from vfl.submitting import Submitter
 
 
 class Experiment:
@@ -34,9 +35,7 @@ class Experiment:
 
     @classmethod
     def from_yaml(cls, path: str | PathLike[str]) -> Self:
-        local = load(config.Experiment, Path(path)).model_dump(
-            include={"local"}, exclude_unset=True
-        )
+        local = load(Settings, Path(path)).model_dump(include={"local"}, exclude_unset=True)
         values = read_yaml(Path(path)) | local  # as written, so that another recipe can replace it
         return cls(values.pop("task")).replace(**values)
 
@@ -61,7 +60,18 @@ class Experiment:
             train(experiment, folder, started, show, frames=frames)
         return Run(folder)
 
-    def _resolve(self, run: Path) -> tuple[config.Experiment, dict[Path, pl.DataFrame]]:
+    def submit(
+        self, config: str | PathLike[str], *, progress: bool = True
+    ) -> dict[str, Any] | None:
+        """Train in a deployed federation, as the member whose config this is.
+
+        The parties use their own data sets. Returns the report, if the label owner shares it.
+        """
+        job = self._resolve(Path())[0].job
+        with Submitter(Path(config)) as submitter, job_progress(progress) as show:
+            return submitter.wait(submitter.submit(job), show)
+
+    def _resolve(self, run: Path) -> tuple[Settings, dict[Path, pl.DataFrame]]:
         frames: dict[Path, pl.DataFrame] = {}
         local: dict[str, Any] = {}
         if self._owner:
@@ -72,4 +82,4 @@ class Experiment:
                 for name, party in self._clients.items()
             }
         values = merged(self._settings, {"local": local} if local else {})
-        return validate(config.Experiment, values, "the experiment"), frames
+        return validate(Settings, values, "the experiment"), frames

@@ -27,7 +27,7 @@ def _run(launcher: Launcher, path: Path, assignments: Sequence[str], out: Path |
     out = out or fresh_folder("runs/run")
     with job_progress() as show:
         report = train(experiment, out, launcher, show, started)
-    typer.echo(f"\n{summary(report)}\n\nThe report and each party's part are in {out}")
+    typer.echo(f"\n{summary(report)}\n\nReport: {out / 'report.html'}")
 
 
 @app.command()

@@ -21,10 +21,11 @@ def metric_lines(report: Mapping[str, Any]) -> list[str]:
 
 def summary(report: Mapping[str, Any]) -> str:
     rows, seconds, traffic = report["rows"], report["seconds"], report["bytes"]
+    rounds = report["rounds"]
+    work = f"{rounds:,} solver rounds" if rounds else f"{report['steps']:,} SplitNN steps"
     lines = [
-        f"{rows['aligned']:,} rows matched ({report['matched_share']:.1%} of the labelled ones); "
-        f"{rows['selected']:,} of {rows['train']:,} training rows selected; "
-        f"{report['steps']:,} SplitNN steps",
+        f"{rows['aligned']:,} rows matched ({report['matched_share']:.1%} of the label owner's); "
+        f"{rows['selected']:,} of {rows['train']:,} training rows selected; {work}",
         "",
         *(
             f"{stage:<9} {seconds[stage]:>8.2f} s {decimal(traffic[stage]):>10}"

@@ -2,6 +2,7 @@
 
 RUN/experiment.yaml   the settings, with absolute paths
 RUN/report.json       the label owner's report, and the daemons' process ids
+RUN/report.html       the same as a page
 RUN/logs/NAME.log
 RUN/parties/NAME/     each party's state, as a deployed daemon keeps it
 """
@@ -21,6 +22,7 @@ from vfl.local.federation import Show, local_federation, party_state
 from vfl.local.kits import roles
 from vfl.local.launcher import Launcher
 from vfl.maths.prf import derive
+from vfl.report import write_run_page
 from vfl.scoring import Scorer
 from vfl.storage.files import claim_folder, write_yaml
 from vfl.storage.manifest import Manifest
@@ -63,6 +65,7 @@ def train(
     folder = party_state(run, LOCAL_OWNER).model(job.model, job.version)
     report = {**read_report(folder), "warnings": warnings, "pids": federation.pids}
     write_report(run, report)
+    write_run_page(run, report)
     return report
 
 

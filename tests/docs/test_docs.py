@@ -13,6 +13,10 @@ from pathlib import Path
 import pytest
 import yaml
 
+from vfl.config.base import Settings
+from vfl.config.experiment import Experiment
+from vfl.config.party import CONFIGS, LabelledDataset
+
 ROOT = Path(__file__).parents[2]
 # These pages need a deployed federation, and tests/deployment and tests/serving follow them.
 DEPLOYED = {"deployment.md", "operations.md", "serving.md"}
@@ -64,3 +68,16 @@ def test_the_page_can_be_followed(page, demo, tmp_path):
 def test_links_lead_somewhere(page):
     for target in re.findall(r"\]\((?!http|#)([^)#]+)", page.read_text()):
         assert (page.parent / target).exists(), target
+
+
+def keys(settings):
+    for name, field in settings.model_fields.items():
+        yield name
+        if isinstance(field.annotation, type) and issubclass(field.annotation, Settings):
+            yield from keys(field.annotation)
+
+
+@pytest.mark.parametrize("settings", [Experiment, LabelledDataset, *CONFIGS.values()])
+def test_every_setting_is_documented(settings):
+    manual = "".join(page.read_text() for page in PAGES)
+    assert [key for key in keys(settings) if not re.search(rf"[`. {{]{key}[`.:]", manual)] == []

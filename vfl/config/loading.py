@@ -121,11 +121,10 @@ def load(kind: type[S], path: Path, changes: Mapping[str, Any] | None = None) ->
 def _describe(problem: ErrorDetails, values: Any) -> str:
     keys = []
     for part in problem["loc"]:  # it also names the branches of unions, which are not keys
-        if (isinstance(values, dict) and part in values) or (
-            isinstance(values, list) and isinstance(part, int)
-        ):
+        children = dict(enumerate(values)) if isinstance(values, list) else values
+        if isinstance(children, dict) and part in children:
             keys.append(str(part))
-            values = values[part]
+            values = children[part]
     given = problem["input"]
     if problem["type"] == "missing":
         return ".".join([*keys, str(problem["loc"][-1])]) + " is required"

@@ -1,6 +1,5 @@
 """The one interface that protocols use: typed sends and receives that cannot wait for ever."""
 
-import functools
 import time
 import zlib
 from collections.abc import Mapping
@@ -18,8 +17,7 @@ PROGRESS_SECONDS = 0.2
 M = TypeVar("M", bound=Message)
 
 
-@functools.cache
-def _tag(kind: type[Message]) -> bytes:
+def _tag(kind: Message | type[Message]) -> bytes:
     """Four bytes before each message, so that reading it as another type is an error."""
     return zlib.crc32(kind.DESCRIPTOR.full_name.encode()).to_bytes(4)
 
@@ -51,7 +49,7 @@ class Link:
         session = self.session
         envelope, size = Upstream(session=session.number), 0
         for seat, message in messages.items():
-            data = memoryview(_tag(type(message)) + message.SerializeToString())
+            data = memoryview(_tag(message) + message.SerializeToString())
             if len(data) > MAX_MESSAGE_BYTES:
                 raise DataError(f"a message is over the limit of {MAX_MESSAGE_BYTES:,} bytes")
             for start in range(0, len(data), CHUNK_BYTES):

@@ -34,7 +34,6 @@ def fit(target, rows=1500, **changes):
         "activations": (inputs.activations[selected], labels[selected]),
         "weights": np.ones(len(selected)),
         "signatures": (inputs.signatures, labels),
-        "selected": selected,
         "bits": BITS,
         "validation": labelled(target, 400, seed=1),
         "kind": "mlp",
@@ -57,8 +56,8 @@ def classifier():
 
 def test_both_inputs_together_beat_either_alone():
     both = fit(QUANTITY)
-    no_bits = fit(QUANTITY, signatures=None, selected=None)
-    only_bits = fit(QUANTITY, activations=None, weights=None, selected=None)
+    no_bits = fit(QUANTITY, signatures=None)
+    only_bits = fit(QUANTITY, activations=None, weights=None)
     assert squared_error(both) < 0.15
     assert squared_error(no_bits) == pytest.approx(0.25, abs=0.1)
     assert squared_error(only_bits) == pytest.approx(1, abs=0.15)
@@ -109,9 +108,7 @@ def test_rows_of_no_weight_teach_nothing():
     inputs, amounts = table(1500, seed=0)
     trusted = np.arange(1500) % 2
     misleading = (inputs.activations, np.where(trusted, amounts, -amounts))
-    predictor = fit(
-        QUANTITY, activations=misleading, weights=trusted, signatures=None, selected=None
-    )
+    predictor = fit(QUANTITY, activations=misleading, weights=trusted, signatures=None)
     assert squared_error(predictor) < 0.35
 
 
@@ -122,7 +119,7 @@ def test_a_users_own_head_is_trained_and_needed_to_load():
             nn.Linear(inputs, 32), nn.BatchNorm1d(32), nn.GELU(), nn.Linear(32, outputs)
         )
 
-    predictor = fit(QUANTITY, signatures=None, selected=None, top=top)
+    predictor = fit(QUANTITY, signatures=None, top=top)
     assert squared_error(predictor) < 0.4
     loaded = Predictor.from_arrays(*predictor.to_arrays(), top=top)
     assert squared_error(loaded) == squared_error(predictor)
@@ -133,4 +130,4 @@ def test_a_users_own_head_is_trained_and_needed_to_load():
 def test_non_finite_activations_fail_by_name():
     broken = (np.full((50, 4), np.nan, np.float32), np.zeros(50, np.float32))
     with pytest.raises(TrainingError, match="not finite"):
-        fit(QUANTITY, activations=broken, weights=None, signatures=None, selected=None)
+        fit(QUANTITY, activations=broken, weights=None, signatures=None)

@@ -25,14 +25,17 @@ Source = Literal["activations", "signatures"]
 _LEARNING_RATE = 0.015
 _INPUT_SPREAD = 1.5
 _DECAY_PER_EPOCH = 0.6  # For labels that are pure noise, at the peak rate.
+_MOST_DECAY = 2.0
 _UNIFORM_SHARE = 0.5
 _AVERAGED_SHARE = 0.05  # The average looks back over about this share of the steps so far.
 _CHECKS = 16
 _PATIENCE = 5
-_STEPS = 5.0
-_BATCH = 2.5
+# Steps, over the cube root of the rows. Signatures hold less, and have given it up sooner.
+_EFFORT = {"activations": 36, "signatures": 22}
 _CHUNK_ROWS = 4096
 _SAMPLE_ROWS = 20_000
+# Where the processor multiplies bfloat16 it is twice as fast as float32; elsewhere, far slower.
+_HAS_BFLOAT16 = torch.cpu.get_capabilities().get("avx512_bf16", False)
 
 
 @dataclass(frozen=True)
@@ -88,14 +91,14 @@ def fit_head(
     random = np.random.default_rng(seed)
     count = len(training.rows)
     head.standardise(training.rows[random.choice(count, min(count, _SAMPLE_ROWS), replace=False)])
-    steps_per_check, batch_size = _plan(count)
+    steps_per_check, batch_size = _plan(count, head.source)
     trainer = _Trainer(head, training, batch_size, steps_per_check * _CHECKS, random)
     guessing_loss = _guessing_loss(training)
     curve: list[float] = []
-    unexplained = 0.5
+    unexplained, caution = 0.5, 1.0
     best = {}
     for check in range(_CHECKS):
-        trainer.run(steps_per_check, _DECAY_PER_EPOCH * unexplained**2)
+        trainer.run(steps_per_check, min(_DECAY_PER_EPOCH * caution * unexplained**2, _MOST_DECAY))
         curve.append(_loss(trainer.average, validation))
         checks_since_best = int(np.argmin(curve[::-1]))
         if checks_since_best == 0:
@@ -103,16 +106,18 @@ def fit_head(
             unexplained = min(curve[-1] / guessing_loss, 1)
         elif checks_since_best >= _PATIENCE:
             break
+        else:
+            caution *= 3  # The network has begun to learn noise.
         progress((check + 1) / _CHECKS)
     load_weights(head.eval(), best)
     progress(1)
     return curve
 
 
-def _plan(rows: int) -> tuple[int, int]:
-    """Steps between checks, and the batch size: a dozen epochs, or fewer on a large table."""
-    steps = min(max(_STEPS * math.sqrt(rows), 300), 12_000)
-    batch_size = min(32 * math.ceil(_BATCH * math.sqrt(rows) / 32), 1024, rows)
+def _plan(rows: int, source: Source) -> tuple[int, int]:
+    """Steps between checks, and the batch size: dozens of epochs on 500 rows, one on 7 million."""
+    steps = _EFFORT[source] * math.cbrt(rows)
+    batch_size = min(32 * math.ceil(2.5 * math.sqrt(rows) / 32), 1024, rows)
     return math.ceil(steps / _CHECKS), batch_size
 
 
@@ -149,7 +154,9 @@ class _Trainer:
         self.average = copy.deepcopy(head).eval()
         self._head = head.train()
         self._examples = examples
-        self._optimiser = Soap(head, _LEARNING_RATE, steps)
+        self._optimiser = Soap(
+            head, _LEARNING_RATE, steps, torch.bfloat16 if _HAS_BFLOAT16 else torch.float32
+        )
         self._errors = np.ones(len(examples.rows), np.float32)
         self._batches = _batches(self._errors, batch_size, random)
         self._steps_per_epoch = len(examples.rows) / batch_size
@@ -158,8 +165,6 @@ class _Trainer:
             [tensor for tensor in module.state_dict().values() if tensor.is_floating_point()]
             for module in (self.average, head)
         )
-        # Where the processor multiplies bfloat16 it is twice as fast; elsewhere it is far slower.
-        self._bfloat16 = torch.cpu.get_capabilities().get("avx512_bf16", False)
 
     def run(self, steps: int, decay_per_epoch: float) -> None:
         for _ in range(steps):
@@ -170,7 +175,7 @@ class _Trainer:
             torch._foreach_lerp_(self._averaged, self._live, pull)
 
     def _backward(self, batch: np.ndarray, corrections: np.ndarray) -> None:
-        with torch.autocast("cpu", torch.bfloat16, enabled=self._bfloat16):
+        with torch.autocast("cpu", torch.bfloat16, enabled=_HAS_BFLOAT16):
             output = self._head(self._examples.rows.take(batch, axis=0)).float()
         labels = torch.from_numpy(self._examples.labels[batch])
         weights = torch.from_numpy(self._examples.weights[batch] * corrections)

@@ -21,14 +21,15 @@ def one_cycle(step: int, steps: int) -> float:
 
 class Optimiser:
     def __init__(
-        self, module: nn.Module, learning_rate: float, steps: int, weight_decay: float = 0.01
+        self, module: nn.Module, learning_rate: float, steps: int, weight_decay: float | None = None
     ) -> None:
+        """By default the weight decay is shared out over the steps, so long runs decay gently."""
         self._parameters = [p for p in module.parameters() if p.requires_grad]
         self._means = [torch.zeros_like(p) for p in self._parameters]
         self._squares = [torch.zeros_like(p) for p in self._parameters]
         self._learning_rate = learning_rate
-        self._weight_decay = weight_decay
         self._steps = max(steps, 1)
+        self._weight_decay = min(128 / self._steps, 0.1) if weight_decay is None else weight_decay
         self._taken = np.zeros((), np.float32)
         self._counters = [torch.from_numpy(self._taken)] * len(self._parameters)
 

@@ -1,7 +1,12 @@
-"""The label owner's final model, fitted locally on true labels once the bottoms are frozen."""
+"""The label owner's final model, fitted locally on true labels once the bottoms are frozen.
+
+Activations say much about few rows and signatures say little about all of them, so each gets a head
+of its own. The heads' outputs are blended and calibrated on the validation rows.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal, Self
 
 import numpy as np
@@ -25,9 +30,15 @@ class Inputs:
     signatures: np.ndarray | None  # uint64 [n, words]
     bits: int
 
+    def of(self, source: Source) -> np.ndarray:
+        rows = self.activations if source == "activations" else self.signatures
+        if rows is None:
+            raise ValueError(f"the model needs {source}")
+        return rows
+
 
 class _Shape(BaseModel):
-    """Enough to rebuild a head. `hidden` is None where the network is the user's own."""
+    """Enough to build a head. `hidden` is None where the network is the user's own."""
 
     source: Source
     width: int
@@ -52,22 +63,23 @@ class _Description(BaseModel):
 
 
 class Predictor:
-    """A calibrated blend of heads."""
+    """A calibrated blend of heads. `curves` has each head's validation loss as it trained."""
 
     def __init__(self, heads: list[Head], description: _Description) -> None:
-        self._heads = nn.ModuleList(heads).eval()
+        self._heads = [head.eval() for head in heads]
         self._description = description
+        self._blend = np.array(description.blend, np.float32)
         self.calibration = description.calibration
         self.curves = description.curves
         self.uses_signatures = any(head.source == "signatures" for head in heads)
 
     def predict(self, inputs: Inputs) -> np.ndarray:
-        """Probabilities [n, classes] or standardised values [n]."""
-        blend = np.array(self._description.blend, np.float32)
-        return self.calibration.apply(np.tensordot(blend, _outputs(self._heads, inputs), 1))
+        """Probabilities [n, classes] or standardised values [n], as float32."""
+        return self.calibration.apply(np.tensordot(self._blend, _outputs(self._heads, inputs), 1))
 
     def to_arrays(self) -> tuple[Arrays, str]:
-        return weights_of(self._heads), self._description.model_dump_json()
+        """The weights, and JSON that describes the rest."""
+        return weights_of(nn.ModuleList(self._heads)), self._description.model_dump_json()
 
     @classmethod
     def from_arrays(cls, arrays: Arrays, json: str, top: TopFactory | None = None) -> Self:
@@ -76,13 +88,9 @@ class Predictor:
         except ValidationError as error:
             raise StorageError("the saved model's format is unknown", str(error)) from error
         outputs = len(description.calibration.bias)
-        predictor = cls([shape.build(outputs, top) for shape in description.shapes], description)
-        load_weights(predictor._heads, arrays)
-        return predictor
-
-
-def _outputs(heads, inputs: Inputs) -> np.ndarray:
-    return np.stack([head.outputs(getattr(inputs, head.source)).numpy() for head in heads])
+        heads = [shape.build(outputs, top) for shape in description.shapes]
+        load_weights(nn.ModuleList(heads), arrays)
+        return cls(heads, description)
 
 
 def fit_predictor(
@@ -91,7 +99,7 @@ def fit_predictor(
     activations: tuple[np.ndarray, np.ndarray] | None,
     weights: np.ndarray | None,
     signatures: tuple[np.ndarray, np.ndarray] | None,
-    selected: np.ndarray | None,
+    selected: np.ndarray | None = None,
     bits: int,
     validation: tuple[Inputs, np.ndarray],
     kind: ModelKind,
@@ -101,53 +109,61 @@ def fit_predictor(
     top: TopFactory | None = None,
     progress: Callable[[float], None],
 ) -> Predictor:
-    """Fit a head on each kind of input that is given, and blend them on the validation rows."""
-    held_out, truth = validation
+    """Fit a head on each kind of input that is given, and blend the heads.
+
+    `activations`, `signatures` and `validation` pair rows with their encoded labels. `weights` are
+    those of the activations' rows, and `top` builds the network of their head.
+    """
     layers = list(hidden) if kind == "mlp" else []
-    jobs = []
+    tasks: list[tuple[_Shape, Examples]] = []
     if signatures is not None:
-        jobs.append(
-            (
-                _Shape(source="signatures", width=bits, hidden=[2 * n for n in layers]),
-                signatures,
-                None,
-            )
-        )
+        # Bits take more units to decode than the numbers that they were hashed from.
+        shape = _Shape(source="signatures", width=bits, hidden=[2 * units for units in layers])
+        tasks.append((shape, _examples(*signatures, class_weights)))
     if activations is not None:
-        shape = _Shape(
-            source="activations", width=activations[0].shape[1], hidden=None if top else layers
-        )
-        jobs.append((shape, activations, weights))
-    heads, curves = [], {}
-    for number, (shape, training, weight) in enumerate(jobs):
+        width = activations[0].shape[1]
+        shape = _Shape(source="activations", width=width, hidden=None if top else layers)
+        tasks.append((shape, _examples(*activations, class_weights, weights)))
+
+    # A fit's time grows about as the square root of its rows.
+    ends = np.cumsum([0, *(len(training.rows) ** 0.5 for _, training in tasks)])
+
+    def report(task: int, share: float) -> None:
+        progress(float(np.interp(share, (0, 1), ends[task : task + 2]) / ends[-1]))
+
+    held_out, truth = validation
+    heads, curves = [], dict[str, list[float]]()
+    for number, (shape, training) in enumerate(tasks):
         head = shape.build(target.outputs, top, seed)
-        curves[shape.source] = fit_head(
-            head,
-            _examples(*training, weight, class_weights),
-            _examples(getattr(held_out, shape.source), truth, None, class_weights),
-            seed,
-            lambda share, number=number: progress((number + share) / len(jobs)),
-        )
+        checking = _examples(held_out.of(shape.source), truth, class_weights)
+        curves[shape.source] = fit_head(head, training, checking, seed, partial(report, number))
         heads.append(head)
+
     outputs = _outputs(heads, held_out)
-    blend = fit_blend(outputs, truth)[0]
-    calibration = Calibration.fit(target, np.tensordot(blend, outputs, 1), truth)
-    shapes = [job[0] for job in jobs]
-    return Predictor(
-        heads,
-        _Description(shapes=shapes, blend=blend.tolist(), calibration=calibration, curves=curves),
+    blend, _ = fit_blend(outputs, truth)
+    description = _Description(
+        shapes=[shape for shape, _ in tasks],
+        blend=blend.tolist(),
+        calibration=Calibration.fit(target, np.tensordot(blend, outputs, 1), truth),
+        curves=curves,
     )
+    return Predictor(heads, description)
 
 
 def _examples(
     rows: np.ndarray,
     labels: np.ndarray,
-    weights: np.ndarray | None,
     class_weights: np.ndarray | None,
+    weights: np.ndarray | None = None,
 ) -> Examples:
     combined = np.ones(len(labels), np.float32)
-    if weights is not None:
-        combined *= weights
     if class_weights is not None:
         combined *= class_weights[labels]
-    return Examples(rows, labels, combined / combined.mean())
+    if weights is not None:
+        combined *= weights
+    return Examples(rows, labels, combined / (combined.mean() or 1))
+
+
+def _outputs(heads: list[Head], inputs: Inputs) -> np.ndarray:
+    """Every head's logits or values, [heads, n, outputs]."""
+    return np.stack([head.outputs(inputs.of(head.source)).numpy() for head in heads])

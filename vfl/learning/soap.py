@@ -2,7 +2,7 @@
 
 AdamW scales every weight's step separately, which suits it only where their gradients are
 uncorrelated. Rotating a matrix's rows and columns first makes that nearly true. A small network
-then needs less than half the steps, for a few small matrix products in each.
+then needs far fewer steps, for a few small matrix products in each.
 """
 
 import torch
@@ -17,43 +17,45 @@ _MEMORY = 0.95
 
 
 class _Axes:
-    """The principal axes of the rows of a stream of matrices [side, any]."""
+    """The principal axes of a stream of matrices [side, any]. A long side is left unrotated."""
 
-    def __init__(self, side: int) -> None:
+    def __init__(self, side: int, precision: torch.dtype) -> None:
         self._rotates = 1 < side <= _LARGEST_ROTATION
-        self._covariance = torch.zeros(side, side) if self._rotates else torch.empty(0)
-        self._basis = torch.eye(len(self._covariance))
+        self._basis = torch.eye(side if self._rotates else 0)
+        self._covariance = torch.zeros_like(self._basis)
+        self._rounded = self._basis.to(precision)
 
     def observe(self, matrix: Tensor) -> None:
         if self._rotates:
-            self._covariance.mul_(_MEMORY).add_(matrix @ matrix.T)
+            self._covariance.addmm_(matrix, matrix.T, beta=_MEMORY)
 
     def into(self, matrix: Tensor) -> Tensor:
-        return self._basis.T @ matrix if self._rotates else matrix
+        return self._rounded.T @ matrix if self._rotates else matrix
 
     def out_of(self, matrix: Tensor) -> Tensor:
-        return self._basis @ matrix if self._rotates else matrix
+        return self._rounded @ matrix if self._rotates else matrix
 
     def turn(self, mean: Tensor, square: Tensor) -> None:
-        """Move to the latest axes, and carry AdamW's moments over to them."""
-        size = self._covariance.trace() if self._rotates else 0
+        """Move to the latest axes, and carry AdamW's moments [side, any] over to them."""
+        size = self._covariance.trace()
         if not 0 < size < torch.inf:
             return
         # The ridge keeps the solver away from the exact zeros of dead units.
-        basis = torch.linalg.eigh(self._covariance / size + 1e-9 * torch.eye(len(mean)))[1]
+        _, basis = torch.linalg.eigh(self._covariance / size + 1e-9 * torch.eye(len(mean)))
         overlap = basis.T @ self._basis
         mean.copy_(overlap @ mean)
         square.copy_(overlap.square() @ square)
-        self._basis = basis
+        self._basis, self._rounded = basis, basis.to(self._rounded.dtype)
 
 
 class _Rotated:
     """Stands in for a weight matrix: AdamW sees only `move`, its next change along the axes."""
 
-    def __init__(self, matrix: Tensor) -> None:
-        self.move = nn.Parameter(torch.zeros_like(matrix))
+    def __init__(self, matrix: Tensor, precision: torch.dtype) -> None:
+        self.move = nn.Parameter(torch.zeros(matrix.shape))
         self._matrix = matrix
-        self._rows, self._columns = map(_Axes, matrix.shape)
+        self._precision = precision
+        self._rows, self._columns = (_Axes(side, precision) for side in matrix.shape)
 
     def take_gradient(self, step: int, mean: Tensor, square: Tensor) -> None:
         gradient, self._matrix.grad = self._matrix.grad, None
@@ -67,19 +69,23 @@ class _Rotated:
             if step % _TURN_EVERY == 0 or step.bit_count() == 1:
                 self._rows.turn(mean, square)
                 self._columns.turn(mean.T, square.T)
-        self.move.grad = self._rows.into(self._columns.into(gradient.T).T).contiguous()
+        rotated = self._rows.into(self._columns.into(gradient.to(self._precision).T).T)
+        self.move.grad = rotated.float().contiguous()
 
     def apply(self, decay: float) -> None:
-        change = self._rows.out_of(self._columns.out_of(self.move.data.T).T)
+        change = self._rows.out_of(self._columns.out_of(self.move.to(self._precision).T).T)
         self._matrix.mul_(1 - decay).add_(change)
 
 
 class Soap:
     """Steps like `Optimiser`, on the same schedule, for a fit that never has to resume."""
 
-    def __init__(self, module: nn.Module, learning_rate: float, steps: int) -> None:
+    def __init__(
+        self, module: nn.Module, learning_rate: float, steps: int, precision: torch.dtype
+    ) -> None:
+        """Rotations are multiplied in `precision`; weights and moments stay float32."""
         trained = [p for p in module.parameters() if p.requires_grad]
-        self._rotated = [_Rotated(p) for p in trained if p.ndim == 2]
+        self._rotated = [_Rotated(p, precision) for p in trained if p.ndim == 2]
         stepped = [r.move for r in self._rotated] + [p for p in trained if p.ndim != 2]
         self._adam = Optimiser(nn.ParameterList(stepped), learning_rate, steps, weight_decay=0)
         self._step = 0

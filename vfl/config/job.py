@@ -27,8 +27,8 @@ RECIPES: dict[str, dict[str, Any]] = {
     "paper": _UNPROTECTED,
     "plain": {"select": {"method": "all"}, **_UNPROTECTED},
 }
-_CLUSTERING = {"select": {"method": "vcoreset"}, **_UNPROTECTED}  # it has no labels to protect
-_SOLVED = {"codec": "float32"}  # the other codecs save nothing on one value a row
+_CLUSTERING: dict[str, Any] = {"select": {"method": "vcoreset"}, **_UNPROTECTED}
+_SOLVED: dict[str, Any] = {"codec": "float32"}  # int8 saves little on one value a row
 _SPLITNN_ONLY = {"epochs", "steps", "batch_size", "learning_rate", "stop", "staleness"}
 
 

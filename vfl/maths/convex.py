@@ -95,9 +95,10 @@ class Combiner(ABC):
     def __init__(self, labels: np.ndarray, weights: np.ndarray, penalty: float, blocks: int):
         self._labels, self._weights, self._penalty = labels.astype(np.float64), weights, penalty
         self._blocks = blocks
-        self._block_of, self._mix = np.empty(0, np.int64), np.empty(0)  # for each atom
+        self._block_of: np.ndarray = np.empty(0, np.int64)  # for each atom
+        self._mix: np.ndarray = np.empty(0)
         self.intercept = 0.0
-        self.margins = np.zeros(len(labels))
+        self.margins: np.ndarray = np.zeros(len(labels))
         self.norm = 0.0  # of the coefficients, as it is penalised
 
     @property
@@ -197,9 +198,8 @@ class LogisticCombiner(Combiner):
                 break
         recent = self._live >= len(self._mix) - _REMEMBERED_ROUNDS * len(blocks)
         kept = recent | (self._mix[self._live] > 0)
-        self._live, self._values, self._norms = (
-            array[kept] for array in (self._live, self._values, self._norms)
-        )
+        self._live, self._norms = self._live[kept], self._norms[kept]
+        self._values = self._values[kept]
         return False
 
     def _adopt(self, atoms: np.ndarray) -> bool:

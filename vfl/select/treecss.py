@@ -56,7 +56,7 @@ def at_owner(view: OwnerView) -> Selection:
     groups = _groups([strata, *clusters])
 
     sizes = np.bincount(groups)
-    nearest = np.lexsort((sum(distances), groups))[np.cumsum(sizes) - sizes]
+    nearest = np.lexsort((np.sum(distances, axis=0), groups))[np.cumsum(sizes) - sizes]
     largest = np.lexsort((view.rng.random(len(sizes)), -sizes))[: view.size]
     rows = np.sort(nearest[largest])
     weights = sum(ranks[rows] for ranks in map(treecss_ranks, clusters, distances))

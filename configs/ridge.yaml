@@ -1,0 +1,13 @@
+# Ridge regression, solved exactly on a sample drawn by regularised leverage scores.
+task: regression
+recipe: paper  # unprotected labels and no refit, so the model is the objective's minimiser
+select: {method: leverage, size: 1000}
+model: {kind: linear, penalty: 10}
+
+# `vfl demo --out demo`, run at the root of the repository, writes these tables.
+local:
+  label_owner: {data: ../demo/data/insurer.csv, id: id, label: years_insured}
+  clients:
+    bank: {data: ../demo/data/bank.parquet, id: customer_id}
+    telco: {data: ../demo/data/telco.csv, id: id}
+    retailer: {data: ../demo/data/retailer.parquet, id: member}

@@ -1,0 +1,74 @@
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from vfl.config.experiment import Experiment
+from vfl.config.job import Job
+from vfl.config.loading import load, merged, validate
+from vfl.errors import ConfigError
+from vfl.labels.target import Target
+from vfl.learning.boosting import alone
+
+RIDGE = {"task": "regression", "model": {"kind": "linear", "penalty": 3}}
+KMEANS = {"task": "clustering", "model": {"clusters": 3}}
+
+
+@pytest.mark.parametrize(
+    ("base", "change", "reason"),
+    [
+        (RIDGE, {"model": {"kind": "mlp"}}, "penalty needs `kind: linear`"),
+        (RIDGE, {"model": {"cut": 4}}, "model.cut has no effect"),
+        (RIDGE, {"model": {"top": "server"}}, "no top model"),
+        (RIDGE, {"model": {"clusters": 4}}, "model.clusters has no effect"),
+        (RIDGE, {"train": {"epochs": 0}}, "train.epochs has no effect"),
+        (RIDGE, {"recipe": "one-shot"}, "needs a fixed selection"),
+        (RIDGE, {"refit": "signatures"}, "unused"),
+        (RIDGE, {"refit": "none"}, "only randomised labels"),
+        (RIDGE, {"model": {"penalty": None}, "train": {"full_objective": True}}, "without model"),
+        (RIDGE, {"select": {"method": "vcoreset", "penalty": 1}}, "penalty has no effect"),
+        (RIDGE, {"select": {"method": "lewis", "variant": "plain", "penalty": 1}}, "no effect"),
+        (RIDGE, {"select": {"method": "plugin"}}, "select.plugin"),
+        (KMEANS, {"model": {"clusters": None}}, "needs the number of clusters"),
+        (KMEANS, {"recipe": "accurate"}, "uses no labels"),
+        (KMEANS, {"privacy": {"label_epsilon": 1}}, "uses no labels"),
+        (KMEANS, {"select": {"method": "lewis"}}, "use vcoreset"),
+        (KMEANS, {"codec": "int8"}, "float32"),
+        (KMEANS, {"model": {"hidden": [4]}}, "model.hidden has no effect"),
+    ],
+)
+def test_senseless_combinations_are_refused_with_the_reason(base, change, reason):
+    with pytest.raises(ConfigError, match=reason):
+        validate(Job, merged(base, change), "the job")
+
+
+def test_scores_follow_the_models_penalty():
+    lewis = {"select": {"method": "lewis"}}
+    assert Job(**RIDGE, **lewis).score_penalty == 3
+    assert Job(task="regression", **lewis).score_penalty == 1
+    assert Job(**RIDGE, select={"method": "lewis", "penalty": 0}).score_penalty == 0
+
+
+@pytest.mark.parametrize(
+    ("name", "trainer"),
+    [("ridge", "linear"), ("sparse-logistic", "linear"), ("clustering", "kmeans")],
+)
+def test_the_examples_load(name, trainer):
+    path = Path(__file__).parents[2] / "configs" / f"{name}.yaml"
+    assert load(Experiment, path).job.trainer == trainer
+
+
+def test_the_label_owners_baseline_explains_only_its_own_share(regression, binary):
+    settings = {"recipe": "plain", "model": RIDGE["model"]}
+    # It holds two of the six columns that add up to the label.
+    assert 0.15 < regression.train(**settings)["metrics"]["label_owner_alone"]["r2"] < 0.45
+    assert "label_owner_alone" not in binary.train(**settings)["metrics"]
+
+
+def test_boosting_copes_with_classes_that_its_sample_lacks():
+    x = np.random.default_rng(0).normal(size=(1000, 2))
+    y = np.where(x[:, 0] * x[:, 1] > 0, 2, 0)
+    y[-1] = 1
+    target = Target(task="classification", classes=["a", "b", "c"])
+    assert alone(target, x[:700], y[:700], x[700:], y[700:], 0, 3000)["accuracy"] > 0.9
+    assert alone(target, x[:700], 0 * y[:700], x[700:], y[700:], 0, 3000)["accuracy"] < 0.6

@@ -1,12 +1,12 @@
 """The papers' public tables."""
 
-import os
 import shlex
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
+from vfl.environment import user_cache
 from vfl.errors import ConfigError
 
 app = typer.Typer()
@@ -59,8 +59,7 @@ def datasets(
     cache: Annotated[Path | None, typer.Option(help="[default: ~/.cache/vfl/datasets]")] = None,
 ) -> None:
     """List the papers' public tables, or fetch one and print its path."""
-    user_cache = Path(os.environ.get("XDG_CACHE_HOME") or Path.home() / ".cache")
-    cache = cache or user_cache / "vfl" / "datasets"
+    cache = cache or user_cache() / "datasets"
     if name is not None:
         _fetch(name, cache, copy, rows)
     elif copy is not None or rows is not None:

@@ -8,6 +8,7 @@ from tests.support import federation, make_tables
 from vfl.align import ecdh
 from vfl.scoring import Scorer
 from vfl.storage.manifest import Manifest
+from vfl.transport.link import Link
 from vfl.transport.session import OWNER, SERVER
 from vfl.wire.align_pb2 import Digest, Places, Points, Tokens
 from vfl.wire.federation_pb2 import ALIGN
@@ -109,3 +110,15 @@ def test_no_message_shows_that_one_client_s_ids_are_unchanged(running, tap):
     first, second = digests_from_clients(), digests_from_clients()
     assert len(first) == len(second) == 6
     assert first.isdisjoint(second)
+
+
+def test_progress_rises_chunk_by_chunk(running, monkeypatch):
+    shares = []
+
+    def progress(link, share):
+        if (link.seat, link.stage) == (OWNER, ALIGN):
+            shares.append(share)
+
+    monkeypatch.setattr(Link, "progress", progress)
+    predict(running)
+    assert shares == sorted(set(shares)) and len(shares) == 1 + 2 * (1 + 3) and shares[-1] == 1

@@ -217,4 +217,30 @@ def test_scoring_needs_an_allowance_and_repeats_are_free(tmp_path):
         predicted = model.predict(ids[:10])
         assert len(RowJournal(running.state("c0").ledger("default"))) == 10
     assert predicted.columns == ["id", "status", "prediction"]
-    assert np.abs(predicted["prediction"].to_numpy() - 100).max() < 100  # in the label's units
+
+
+@pytest.fixture(scope="module")
+def noiseless(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("noiseless")
+    with federation(folder, make_tables(folder, rows=200, classes=0)) as started:
+        yield started
+
+
+def test_clusters_are_predicted_by_number_and_have_no_labels_to_evaluate(noiseless):
+    running = noiseless
+    report = running.train(task="clustering", model={"clusters": 3})
+    rows = pl.read_parquet(running.model(OWNER, report) / "rows.parquet").drop_nulls("cluster")
+    predicted = scorer(running, report).predict(rows["id"])
+    assert predicted.columns == ["id", "status", "prediction"]
+    assert predicted["prediction"].to_list() == rows["cluster"].cast(pl.String).to_list()
+    with pytest.raises(ConfigError, match="no labels"):
+        scorer(running, report).evaluate()
+
+
+def test_a_solved_linear_model_predicts_in_the_label_s_units(noiseless):
+    running = noiseless
+    report = running.train(recipe="plain", model={"kind": "linear", "penalty": 0.1})
+    predicted = scorer(running, report).predict(ids_of(running, report))
+    rows = predicted.join(pl.read_parquet(table_path(running, OWNER)), on="id")
+    error = np.sqrt(((rows["prediction"] - rows["y"]) ** 2).mean())
+    assert error == pytest.approx(report["metrics"]["test"]["rmse"], rel=1e-4)

@@ -1,12 +1,25 @@
 """The label owner's `Predict` service."""
 
+import re
+import shlex
 from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
 
 import grpc
 import polars as pl
 import pytest
+import yaml
 
-from tests.serving.helpers import OWNER, SMALL, changed, free_address, ids_of, scorer, table_path
+from tests.serving.helpers import (
+    OWNER,
+    SMALL,
+    changed,
+    free_address,
+    ids_of,
+    scorer,
+    table_path,
+    vfl,
+)
 from tests.support import experiment, federation, make_tables, wait_until
 from vfl.config.loading import read_yaml
 from vfl.errors import ConfigError, RefusedError, UnavailableError
@@ -233,3 +246,59 @@ def test_quantities_for_composite_keys_are_served_within_the_allowance(tmp_path,
         running.state("c0").delete_model("model", report["version"])
         with pytest.raises(ConfigError, match=r"^c0: it has no version"):
             client.predict("model", keys[:1])
+
+
+def test_the_serving_page_runs_as_written(tmp_path, monkeypatch, capsys):
+    page = (Path(__file__).parents[2] / "docs" / "serving.md").read_text()
+    values, address = make_tables(tmp_path, rows=200, clients=1), free_address()
+    sources = {OWNER: values["local"]["label_owner"], "c0": values["local"]["clients"]["c0"]}
+    configs = {name: {"datasets": {"june": source}} for name, source in sources.items()}
+    blocks = re.findall(r"```(\w+)\n(.*?)```", page.replace("127.0.0.1:7443", address), re.S)
+    allowance, serve = (yaml.safe_load(text) for kind, text in blocks if kind == "yaml")
+    configs[OWNER] |= serve
+    configs["c0"] |= {"policy": {**allowance["policy"], "rows": "all"}}
+    with federation(tmp_path, values, **configs) as running:
+        report = running.train(name="churn", **PLAIN)
+        ids = ids_of(running, report)
+        monkeypatch.chdir(running.kits / OWNER)
+        ids.to_frame().write_csv("ids.csv")
+        for kind, text in blocks:
+            if kind == "python":
+                exec(text.replace("C-1001", ids[0]), {})
+            for line in text.splitlines() if kind == "sh" else ():
+                assert vfl(*shlex.split(line)[1:]).exit_code == 0
+        assert running.state(OWNER).models() == []
+    assert re.search(f"{ids[0]} ok grade-.*\nC-1002 unmatched None", capsys.readouterr().out)
+    assert pl.read_parquet("june.parquet")["status"].to_list() == ["ok"] * len(ids)
+
+
+def test_a_folder_of_images_is_encoded_call_by_call_and_watched_for_new_ones(tmp_path):
+    image = pytest.importorskip("PIL.Image")
+    values, address = make_tables(tmp_path, rows=100, clients=1), free_address()
+    (folder := tmp_path / "images").mkdir()
+    for id, label in pl.read_parquet(tmp_path / "owner.parquet").select("id", "y").iter_rows():
+        image.new("L", (2, 2), 200 * int(label[-1]) + int(id[-1])).save(folder / f"{id}.png")
+    values["local"]["clients"]["c0"] = {"data": folder, "encoders": [{"kind": "pixels", "size": 2}]}
+    values["local"]["cache"] = tmp_path / "cache"
+    with (
+        federation(tmp_path, values, label_owner={"serve": address}) as running,
+        PredictClient(address, running.kits / OWNER) as client,
+    ):
+        running.train(recipe="one-shot", model={"kind": "linear"})
+        assert statuses(client, ["dark", "light"], "model") == ["unmatched"] * 2
+        for id, shade in (("dark", 0), ("light", 200)):
+            image.new("L", (2, 2), shade).save(folder / f"{id}.png")
+        answers = [client.predict("model", [id])[0].prediction for id in ("light", "dark")]
+    assert answers == ["grade-1", "grade-0"]
+
+
+def test_the_label_owner_serves_again_after_its_own_restart(running, client):
+    before = client.predict("keyed", running.ids[:1])
+    running.stop(OWNER)
+    try:
+        with pytest.raises(UnavailableError, match="the label owner at"):
+            client.predict("keyed", running.ids[:1])
+    finally:
+        running.start(OWNER)
+    with PredictClient(running.address, running.kits / OWNER) as again:
+        assert again.predict("keyed", running.ids[:1]) == before

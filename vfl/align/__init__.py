@@ -12,6 +12,7 @@ import polars as pl
 
 from vfl.align import ecdh, keyed
 from vfl.align.memory import remembered
+from vfl.align.order import in_id_order
 from vfl.data.ids import IdShape, id_shape, overlap_hint
 from vfl.storage.state import State
 from vfl.transport.link import Link
@@ -27,17 +28,17 @@ class Asker:
 
     def find(self, ids: pl.Series, last: bool) -> np.ndarray:
         """The positions among the distinct `ids` of those that every client holds."""
-        return _in_id_order(ids, self._method.find(ids, last))
+        return in_id_order(ids, self._method.find(ids, last))
 
 
 def asked_rows(link: Link, ids: pl.Series, method: str, threads: int) -> Iterator[np.ndarray]:
     """A client's side: for each query, the positions in `ids` of those that were found."""
     answers = ecdh.at_client(link, ids, threads) if method == "ecdh" else keyed.at_client(link, ids)
-    return (_in_id_order(ids, rows) for rows in answers)
+    return (in_id_order(ids, rows) for rows in answers)
 
 
 def match_at_owner(
-    link: Link, ids: pl.Series, method: str, state: State = None, threads: int = 1
+    link: Link, ids: pl.Series, method: str, state: State, threads: int
 ) -> tuple[np.ndarray, str]:
     """The positions in `ids` of the common ids, and why there may be few."""
     session = link.session
@@ -49,7 +50,7 @@ def match_at_owner(
 
 
 def match_at_client(
-    link: Link, ids: pl.Series, method: str, state: State = None, threads: int = 1
+    link: Link, ids: pl.Series, method: str, state: State, threads: int
 ) -> np.ndarray:
     link.send(OWNER, Spelling(shape=id_shape(ids).to_int()))
     return _once(link, ids, method, state, lambda: next(asked_rows(link, ids, method, threads)))
@@ -59,7 +60,3 @@ def _once(
     link: Link, ids: pl.Series, method: str, state: State, match: Callable[[], np.ndarray]
 ) -> np.ndarray:
     return remembered(link, state, ids, match) if method == "ecdh" else match()
-
-
-def _in_id_order(ids: pl.Series, rows: np.ndarray) -> np.ndarray:
-    return rows[ids.gather(rows).arg_sort().to_numpy()] if len(rows) > 1 else rows

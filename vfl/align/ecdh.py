@@ -42,20 +42,20 @@ class AtOwner:
     def find(self, ids: pl.Series, last: bool) -> np.ndarray:
         link, clients, chunks = self._link, self._link.session.clients, _chunks(ids)
         blind, unblind = blinding_pair()
-        work = len(chunks) * (_BLINDING_COST + len(clients))
+        done, work = 0, len(chunks) * (_BLINDING_COST + len(clients))
         for number, chunk in enumerate(chunks, 1):
             query = Points(points=_blinded(blind, chunk, self._threads), more=number < len(chunks))
             link.send_each(dict.fromkeys(clients, query))
-            link.progress(number * _BLINDING_COST / work)
+            link.progress((done := done + _BLINDING_COST) / work)
 
         held, tokens = self._held, {seat: list[np.ndarray]() for seat in clients}
-        for number, chunk in enumerate(chunks):
+        for chunk in chunks:
             for seat in clients:
                 points = link.recv(seat, Points).points
                 if len(points) != len(chunk) * POINT_BYTES:
                     raise ProtocolError(f"{link.session.name_at(seat)} answered for other ids")
                 tokens[seat].append(_tokens(_multiplied(unblind, points, self._threads)))
-                link.progress((len(chunks) * _BLINDING_COST + number * len(clients)) / work)
+                link.progress((done := done + 1) / work)
 
         places = {
             seat: TokenSet(np.concatenate(tokens.pop(seat))).places_in(theirs)

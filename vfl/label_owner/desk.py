@@ -12,7 +12,6 @@ from vfl.errors import RefusedError, UnavailableError, VflError, as_vfl_error
 from vfl.storage.manifest import Manifest
 from vfl.transport.remote import Remote, job_message
 from vfl.wire.federation_pb2 import Job
-from vfl.wire.jobs_pb2 import JobStatus
 from vfl.wire.serving_pb2 import PredictReply
 
 MAX_SESSIONS = 8  # each holds every party's table in memory
@@ -119,17 +118,11 @@ class Desks:
 
     def _keep(self, desk: Desk) -> None:
         """Submit the session's job, and close the desk with the reason why the job ends."""
-
-        def show(status: JobStatus) -> None:
-            if status.state == JobStatus.WAITING:
-                remote.cancel(desk.job.id)
-                raise UnavailableError(status.outcome.cause)
-
         error: VflError = UnavailableError("the serving session has ended")
         try:
             with self._connect() as remote:
                 remote.submit(desk.job)
-                remote.follow(desk.job.id, show, patience=0)
+                remote.follow(desk.job.id, lambda _: None, patience=0)
         except Exception as failure:
             error = as_vfl_error(failure)
         desk.close(error)

@@ -17,6 +17,7 @@ from vfl.data.text import as_text
 from vfl.errors import ConfigError, RefusedError, UnavailableError, VflError
 from vfl.label_owner.desk import Desks
 from vfl.storage.state import State
+from vfl.transport.authority import hosts_in
 from vfl.transport.channels import SERVER_OPTIONS, server_tls, status_of
 from vfl.transport.credentials import Credentials
 from vfl.transport.predictions import CODE_KEY, MAX_IDS
@@ -79,8 +80,7 @@ def _tidied(ids: Sequence[str]) -> list[str | None]:
 def listening(
     address: str, config: OwnerConfig, credentials: Credentials, state: State, desks: Desks
 ) -> Iterator[None]:
-    extensions = credentials.certificate.extensions
-    if not any(isinstance(each.value, x509.SubjectAlternativeName) for each in extensions):
+    if not hosts_in(credentials.certificate):
         raise ConfigError("`serve` needs a certificate that names this host; have it renewed")
     with ThreadPoolExecutor(MAX_CALLS, "Predict") as pool:
         server = grpc.server(pool, options=SERVER_OPTIONS, maximum_concurrent_rpcs=MAX_CALLS)

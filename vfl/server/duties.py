@@ -40,6 +40,8 @@ def perform(link: Link, state: State, tally: Callable[[], Tally]) -> None:
     while True:
         instruction = link.recv(OWNER, Instruction)
         link.stage = instruction.stage
+        if job.kind == Job.SERVING:
+            state.model(job.model, job.version)  # fails once it has been deleted
         match instruction.WhichOneof("task"):
             case "intersect":
                 matcher.answer()

@@ -3,7 +3,6 @@
 from typing import Self, cast
 
 import numpy as np
-import torch
 from torch import Tensor
 
 from vfl.config.job import MAX_CUT, Model
@@ -14,7 +13,7 @@ from vfl.learning.networks import load_weights, top_model, weights_of
 from vfl.maths.codecs import Codec
 from vfl.storage.checkpoints import Checkpoints
 from vfl.storage.files import Arrays, prefixed, section
-from vfl.train.modules import infer, torch_threads
+from vfl.train.modules import backward_from, infer, torch_threads
 from vfl.train.plan import epochs
 from vfl.train.top import LocalTop
 from vfl.train.wire import Cut
@@ -53,7 +52,7 @@ class ServerTop:
 
         def backward(outputs: Tensor) -> None:
             link.send(OWNER, pack_array(outputs.detach().numpy()))
-            outputs.backward(torch.from_numpy(unpack_array(link.recv(OWNER, Array))))
+            backward_from(outputs, unpack_array(link.recv(OWNER, Array)))
 
         for epoch in epochs(plan):
             for batch in epoch.batches:

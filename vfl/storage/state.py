@@ -105,7 +105,8 @@ class State:
         draft = folder.with_name(f".{version}")
         try:
             with storage_errors("write"):
-                draft.mkdir(parents=True, exist_ok=True)
+                shutil.rmtree(draft, ignore_errors=True)  # left by an attempt that was killed
+                draft.mkdir(parents=True)
                 yield draft
                 if not folder.exists():  # else an earlier attempt at this job stored the same
                     draft.rename(folder)

@@ -1,0 +1,21 @@
+import numpy as np
+import polars as pl
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from vfl.align import order
+
+WORDS = st.text("\0a1é\x1f", max_size=12)
+
+
+@settings(derandomize=True, max_examples=60, deadline=None)
+@given(WORDS, st.lists(WORDS, unique=True, max_size=30), st.sampled_from(["", "-same-eight-"]))
+def test_rows_come_in_the_order_of_their_ids_bytes(prefix, words, middle):
+    texts = [prefix + word[:1] + middle + word[1:] for word in words]
+    rows = np.arange(len(texts))[:0:-1]
+    expected = sorted(rows, key=lambda row: texts[row].encode())
+    with pytest.MonkeyPatch.context() as patch:
+        patch.setattr(order, "_FEW", 4)
+        patch.setattr(order, "_BATCH", 7)
+        assert order.in_id_order(pl.Series(texts, dtype=pl.String), rows).tolist() == expected

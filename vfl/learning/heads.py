@@ -24,7 +24,7 @@ Source = Literal["activations", "signatures"]
 
 _LEARNING_RATE = 0.015
 _INPUT_SPREAD = 1.5
-_DECAY_PER_EPOCH = 0.6  # For labels that are pure noise, at the peak rate.
+_DECAY = 0.4  # Between two checks at the peak rate, where the inputs explain nothing.
 _MOST_DECAY = 2.0
 _UNIFORM_SHARE = 0.5
 _AVERAGED_SHARE = 0.05  # The average looks back over about this share of the steps so far.
@@ -95,19 +95,19 @@ def fit_head(
     trainer = _Trainer(head, training, batch_size, steps_per_check * _CHECKS, random)
     guessing_loss = _guessing_loss(training)
     curve: list[float] = []
-    unexplained, caution = 0.5, 1.0
-    best = {}
+    best, decay, caution, setbacks = weights_of(head), 0.0, 1, 0
     for check in range(_CHECKS):
-        trainer.run(steps_per_check, min(_DECAY_PER_EPOCH * caution * unexplained**2, _MOST_DECAY))
-        curve.append(_loss(trainer.average, validation))
-        checks_since_best = int(np.argmin(curve[::-1]))
-        if checks_since_best == 0:
-            best = weights_of(trainer.average)
-            unexplained = min(curve[-1] / guessing_loss, 1)
-        elif checks_since_best >= _PATIENCE:
+        training_loss = trainer.run(steps_per_check, decay)
+        loss = _loss(trainer.average, validation)
+        curve.append(loss)
+        if loss == min(curve):
+            best, setbacks = weights_of(trainer.average), 0
+        elif training_loss < min(curve):  # Not a plateau: the network has begun to learn noise.
+            caution, setbacks = 3 * caution, setbacks + 1
+        if setbacks == _PATIENCE:
             break
-        else:
-            caution *= 3  # The network has begun to learn noise.
+        unexplained = min(*curve, guessing_loss) / guessing_loss
+        decay = min(_DECAY * caution * unexplained**2, _MOST_DECAY)
         progress((check + 1) / _CHECKS)
     load_weights(head.eval(), best)
     progress(1)
@@ -159,30 +159,34 @@ class _Trainer:
         )
         self._errors = np.ones(len(examples.rows), np.float32)
         self._batches = _batches(self._errors, batch_size, random)
-        self._steps_per_epoch = len(examples.rows) / batch_size
         self._taken = 0
         self._averaged, self._live = (
             [tensor for tensor in module.state_dict().values() if tensor.is_floating_point()]
             for module in (self.average, head)
         )
 
-    def run(self, steps: int, decay_per_epoch: float) -> None:
+    def run(self, steps: int, decay: float) -> float:
+        """Take steps that share this much weight decay, and return their mean training loss."""
+        total = 0.0
         for _ in range(steps):
-            self._backward(*next(self._batches))
-            self._optimiser.step(decay_per_epoch / self._steps_per_epoch / _LEARNING_RATE)
+            total += self._backward(*next(self._batches))
+            self._optimiser.step(weight_decay=decay / steps / _LEARNING_RATE)
             self._taken += 1
             pull = min(1 / (_AVERAGED_SHARE * self._taken), 1)
             torch._foreach_lerp_(self._averaged, self._live, pull)
+        return total / steps
 
-    def _backward(self, batch: np.ndarray, corrections: np.ndarray) -> None:
+    def _backward(self, batch: np.ndarray, corrections: np.ndarray) -> float:
         with torch.autocast("cpu", torch.bfloat16, enabled=_HAS_BFLOAT16):
             output = self._head(self._examples.rows.take(batch, axis=0)).float()
         labels = torch.from_numpy(self._examples.labels[batch])
         weights = torch.from_numpy(self._examples.weights[batch] * corrections)
         output.retain_grad()
-        weighted_loss(output, labels, weights).backward()
+        loss = weighted_loss(output, labels, weights)
+        loss.backward()
         sizes = torch.linalg.vector_norm(output.grad, dim=1).numpy()
         self._errors[batch] = sizes * len(batch) / corrections
+        return loss.item()
 
 
 def _batches(

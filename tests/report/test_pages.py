@@ -146,7 +146,7 @@ def test_a_comparison_has_a_plot_for_each_price_and_for_its_grid(tmp_path):
     lines = [
         line("a", "10", 3, None, 10),
         line("a", "1000", 2, None, 1e4),
-        line(MARKUP, None, 4, 1),
+        line(MARKUP, None, 4, 1, 5),
     ]
     values = {"metric": "rmse", "reference": "a", "grid": ["select.size"], "seeds": 2}
     path = write_comparison_page(tmp_path, {**values, "lines": lines, "failures": []})

@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, field
 
-WIDTH, HEIGHT = 400, 260
-LEFT, RIGHT, TOP, BOTTOM = 58, 384, 12, 216
+WIDTH, HEIGHT = 400, 280
+LEFT, RIGHT, TOP, BOTTOM = 58, 384, 12, 236
 
 # Paul Tol's colours, which readers with colour blindness can tell apart. Shapes repeat them.
 _COLOURS = ("#0077bb", "#ee7733", "#009988", "#cc3311", "#aa4499", "#33bbee", "#999933", "#888888")
@@ -83,19 +83,14 @@ class Plot:
     def __post_init__(self) -> None:
         xs, ys = list[float](), list[float]()
         for one in self.series:
-            if not self.is_level(one):
-                xs += [x + side * one.bar_width / 2 for x in one.x for side in (-1, 1)]
+            xs += [x + side * one.bar_width / 2 for x in one.x for side in (-1, 1)]
             errors = one.errors or [0] * len(one.y)
             ys += [y + side * e for y, e in zip(one.y, errors, strict=True) for side in (-1, 1)]
             ys += [0] if one.bar_width else []
         if self.diagonal:
             xs = ys = xs + ys
-        self.place_x = _scale(xs or [0], self.x.log, LEFT, RIGHT)
+        self.place_x = _scale(xs, self.x.log, LEFT, RIGHT)
         self.place_y = _scale(ys, self.y.log, BOTTOM, TOP)
-
-    def is_level(self, series: Series) -> bool:
-        """Zero has no place on a log scale, so a point there is drawn as a line across the plot."""
-        return self.x.log and not any(series.x)
 
     @property
     def x_ticks(self) -> list[tuple[float, str]]:
@@ -118,7 +113,7 @@ def _labelled_ticks(scale: Scale, axis: Axis) -> list[tuple[float, str]]:
     if scale.log:
         values = _log_ticks(scale.low, scale.high)
         return [(scale(value), (axis.spell or "{:,g}".format)(value)) for value in values]
-    step = max(_round_step((scale.high - scale.low) / 5), axis.whole)
+    step = max(_round_step((scale.high - scale.low) / 6), axis.whole)
     numbers = range(math.ceil(scale.low / step), math.floor(scale.high / step) + 1)
     plain = f"{{:,.{max(0, -math.floor(math.log10(step)))}f}}"
     too_long = step < 1e-4 or max(-scale.low, scale.high) >= 1e5

@@ -35,9 +35,12 @@ def write_comparison_page(folder: Path, comparison: Mapping[str, Any]) -> Path:
     # Lines that differ only in the last setting of the grid are joined into a curve.
     names = [_curve_name(line, grid[:-1]) for line in lines]
     styles = {name: style(number) for number, name in enumerate(dict.fromkeys(names))}
-    curves: dict[str, list[Line]] = {name: [] for name in styles}
+    curves: dict[str, list[Line]] = {}
     for name, line in zip(names, lines, strict=True):
-        curves[name] += [line] if line["mean"] is not None else []
+        # A line that sends nothing has no place on a log scale, and would squash the others.
+        if line["mean"] is not None and line["bytes"]:
+            curves.setdefault(name, []).append(line)
+    legend = {name: styles[name] for name in curves}
 
     axes = {key: Axis(key, log=True) for key in grid[-1:]} | _PRICES
     quality = Axis(metric_name(metric))
@@ -46,14 +49,14 @@ def write_comparison_page(folder: Path, comparison: Mapping[str, Any]) -> Path:
         for key, axis in axes.items()
         if (series := _series(curves, styles, key))
     ]
-    render("plots.svg", folder / PLOT, plots=plots, styles=styles)
+    render("plots.svg", folder / PLOT, plots=plots, legend=legend)
     return render(
         "comparison.html",
         folder / PAGE,
         **comparison,
         lower_is_better=lower_is_better(metric),
         line_styles=[styles[name] for name in names],
-        styles=styles,
+        legend=legend,
         plots=plots,
     )
 

@@ -44,7 +44,8 @@ def train(attempt: Attempt[ClientConfig]) -> None:
         return table.ids.gather(rows.index[np.concatenate(parts)])
 
     if job.predicts_from_activations:  # refuse now, before signatures leave, what cannot fit
-        chosen = len(rows.train) if job.refit == "all" else job.select.rows(len(rows.train))
+        train = len(rows.train)
+        chosen = train if job.exposes_all_training_rows else job.select.rows(train)
         ledger.foresee(ids_of(rows.validation, rows.test), ids_of(rows.train), chosen)
 
     holder = Holder(attempt, link, job, dataset, table)

@@ -135,9 +135,11 @@ class Daemon(Generic[C]):
 
     def _recheck(self, session: Session) -> None:
         """End a session with a party that this one has removed, even if the server has not."""
-        members = self.credentials.roster.members
-        if gone := [printable(name) for name in session.start.parties if name not in members]:
-            session.abort(RefusedError(f"{', '.join(gone)} is not in its roster"))
+        try:
+            for certificate in session.certificates:
+                self.credentials.verify(certificate)
+        except RefusedError as refusal:
+            session.abort(refusal)
 
     def _end(self, session: Session, outcome: Outcome) -> None:
         job_id, cause = session.start.job.id, printable(outcome.cause)

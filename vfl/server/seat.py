@@ -6,7 +6,7 @@ import threading
 from collections.abc import Callable
 from contextlib import suppress
 
-from vfl.errors import as_vfl_error
+from vfl.errors import ExitCode, as_vfl_error
 from vfl.server import duties
 from vfl.server.meter import Meter
 from vfl.storage.state import State
@@ -37,6 +37,9 @@ class Seat:
         session, outcome = self.session, Outcome()
         try:
             duties.perform(Link(session, SERVER), state, self._tally)
+        except ModuleNotFoundError as missing:  # the server's own install leaves torch out
+            cause = f"it has no {missing.name} installed, which this job needs"
+            outcome = Outcome(code=ExitCode.CONFIG, cause=cause)
         except Exception as failure:
             error = as_vfl_error(failure)
             if session.error is None:

@@ -51,6 +51,7 @@ _STATUS: dict[type[VflError], grpc.StatusCode] = {
 # A failed handshake is UNAVAILABLE like any lost connection; only gRPC's words tell them apart.
 _HANDSHAKE_FAILURES = {
     "CERTIFICATE_VERIFY_FAILED": "its certificate is from another federation, or has expired",
+    "certificate signature failure": "its certificate is from another federation, or has expired",
     "Hostname Verification": "its certificate is not for the host in `server`",
     "is not in peer certificate": "its certificate is not for the host in `server`",
 }

@@ -1,0 +1,2 @@
+task: classification
+name: churn

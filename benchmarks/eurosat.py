@@ -20,7 +20,7 @@ from vfl.local.launcher import Launcher
 from vfl.storage.files import write_yaml
 
 SEEDS = range(5)
-BASELINE_RATES = (0.001, 0.003, 0.01)
+BASELINE_RATES = (0.001, 0.004)
 # Left, top, right and bottom edges within a 64 x 64 image.
 QUADRANTS = {
     "north_west": (0, 0, 32, 32),
@@ -83,7 +83,7 @@ def main() -> None:
         {"encoders": [{"kind": "pixels"}], "bottom": "vfl.encoders.convolution:bottom"},
         recipe="plain",
         model={"cut": 512},
-        train={"epochs": 50, "batch_size": 64},
+        train={"epochs": 50, "batch_size": 64, "stop": "never"},
     )
     with Launcher() as launcher:
 

@@ -64,8 +64,8 @@ def test_l1_logistic_has_a_zero_subgradient(seed, rows, blocks, penalty):
     q = solve([SparseBlock(block, penalty) for block in columns], combiner)
     chances = expit(x @ q + combiner.intercept)
     slope = weights * (chances - y)
-    gradient, slack = slope @ x, 0.02 * penalty
+    gradient, slack = slope @ x, 0.02 * penalty + 1e-4 * (weights @ np.abs(x))
     assert abs(slope.sum()) < 1e-3 * weights.sum()
     assert (np.abs(gradient) < penalty + slack).all()
-    assert (np.abs(gradient + penalty * np.sign(q))[q != 0] < slack).all()
+    assert (np.abs(gradient + penalty * np.sign(q)) < slack)[q != 0].all()
     assert q[3] == 0

@@ -26,8 +26,9 @@ from scipy.special import expit
 _DAMPING = 1e-11  # of a Hessian's diagonal; it shortens steps but does not move the minimum
 _NEW_DIRECTION = 1e-8  # the least share of a step that must lie outside the earlier atoms
 _RIDGE_TOLERANCE = 1e-9  # both are shares of the objective that the blocks still hope to gain
-_LOGISTIC_TOLERANCE = 1e-7
-_BOLDNESS = (10, 100, 1000)  # in turn, how many times less curvature the long step assumes
+_LOGISTIC_TOLERANCE = 1e-8
+_PRICE_OF_ZEROS = 1e-6  # the share of the objective that ending on single atoms may cost
+_BOLDNESS = (10, 1e4, 100, 1e6)  # in turn, how many times less curvature the long step assumes
 _REMEMBERED_ROUNDS = 8  # an older atom is forgotten once the mix has no use for it
 _NEWTON_STEPS = 30
 _HALVINGS = 40
@@ -67,9 +68,11 @@ class SparseBlock:
 
     def curve(self, curvature: np.ndarray) -> None:
         self._hessian = _hessian(self._columns, curvature)
+        self._means = curvature @ self._columns / curvature.sum()
 
     def offer(self, mix: np.ndarray, slope: np.ndarray) -> Offer:
-        start, gradient, hessian = mix @ self.atoms, slope @ self._columns, self._hessian
+        start, hessian = mix @ self.atoms, self._hessian
+        gradient = slope @ self._columns - slope.sum() * self._means
         boldness = _BOLDNESS[len(self.atoms) // 2 % len(_BOLDNESS)]
         new = np.array([self._lasso(start, gradient, hessian / bold) for bold in (1, boldness)])
         step, norms = new[0] - start, np.abs(new).sum(axis=1)
@@ -204,7 +207,7 @@ class LogisticCombiner(Combiner):
 
     def _adopt(self, atoms: np.ndarray) -> bool:
         """End on one atom a block, if that is as good: a mix has the non-zeros of all its atoms."""
-        bound = (1 + self._blocks * _LOGISTIC_TOLERANCE) * self.objective
+        bound = (1 + _PRICE_OF_ZEROS) * self.objective
         mix, slope, curvature = self._mix[self._live], *self.derivatives()
         newest = np.zeros(len(mix))
         newest[atoms] = 1
@@ -219,7 +222,7 @@ class LogisticCombiner(Combiner):
         step = _nonnegative_step(mix, gradient, _hessian(self._values.T, curvature)) - mix
         shift = slope.sum() / curvature.sum() + means @ step
         hope = slope.sum() ** 2 / curvature.sum() - gradient @ step
-        if hope < _LOGISTIC_TOLERANCE * before / 100:
+        if hope < _LOGISTIC_TOLERANCE * before / 10:
             return False
         lengths = 0.5 ** np.arange(_HALVINGS)
         return any(self._move(mix + t * step, self.intercept - t * shift, before) for t in lengths)

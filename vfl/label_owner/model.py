@@ -22,11 +22,14 @@ from vfl.party.policy import admit_matching, admit_placement
 from vfl.party.scorer import PartScorer
 from vfl.party.tables import read_dataset
 from vfl.train.forward import Receiver
+from vfl.train.modules import torch_threads
 from vfl.transport.handshake import greet
 from vfl.transport.link import Link
 from vfl.transport.session import SERVER
 from vfl.wire.instruction_pb2 import Instruction
 from vfl.wire.session_pb2 import Ack
+
+THREADED_ROWS = 100_000  # fewer gain nothing from threads, which are slow on busy cores
 
 T = TypeVar("T")
 # From distinct ids to the positions, in id order, of those that every client holds.
@@ -104,10 +107,11 @@ class StoredModel:
         predictions, done = np.empty((rows, classes) if classes else rows, np.float32), 0
         if not rows:
             link.gather(Ack)  # without their word, a holder's table might be out of date
-        for block in map(self.head.predictor.predict, receiver.blocks(rows)):
-            predictions[done : done + len(block)] = block
-            done += len(block)
-            link.progress(done / rows)
+        with torch_threads(self._attempt.config.threads if rows >= THREADED_ROWS else 1):
+            for block in map(self.head.predictor.predict, receiver.blocks(rows)):
+                predictions[done : done + len(block)] = block
+                done += len(block)
+                link.progress(done / rows)
         return predictions
 
 

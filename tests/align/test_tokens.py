@@ -3,8 +3,8 @@ import zlib
 import numpy as np
 import pytest
 
-from vfl.align.tokens import TokenSet, pack_places
 from vfl.errors import ProtocolError
+from vfl.transport.tokens import TokenSet, pack_places
 from vfl.wire.align_pb2 import Places
 
 TOKENS = np.random.default_rng(0).integers(0, 2**64, (50, 2), np.uint64)

@@ -15,11 +15,11 @@ from typing import TypeVar
 import numpy as np
 import polars as pl
 
-from vfl.align.tokens import TokenSet, pack_places, receive_tokens
 from vfl.errors import ProtocolError
 from vfl.maths.curve import POINT_BYTES, blinding_pair, hash_to_curve, multiply
 from vfl.transport.link import Link
 from vfl.transport.session import OWNER
+from vfl.transport.tokens import TokenSet, pack_places, receive_tokens
 from vfl.wire.align_pb2 import Places, Points
 
 CHUNK_IDS = 16_384  # in one message, and between two reports of progress

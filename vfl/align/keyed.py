@@ -12,11 +12,10 @@ from collections.abc import Iterator
 import numpy as np
 import polars as pl
 
-from vfl.align.tokens import TokenSet, pack_places, receive_tokens
 from vfl.maths.prf import keyed_hash
-from vfl.maths.sets import common
 from vfl.transport.link import Link
 from vfl.transport.session import OWNER, SERVER
+from vfl.transport.tokens import TokenSet
 from vfl.wire.align_pb2 import MatchKey, Places
 from vfl.wire.instruction_pb2 import Instruction
 
@@ -41,17 +40,3 @@ def at_client(link: Link, ids: pl.Series) -> Iterator[np.ndarray]:
     while not answer.last:
         answer = link.recv(SERVER, Places)
         yield held.rows_named(answer)
-
-
-class AtServer:
-    def __init__(self, link: Link) -> None:
-        self._link = link
-        self._held: list[np.ndarray] = []
-
-    def answer(self) -> None:
-        link, clients = self._link, self._link.session.clients
-        held = self._held or [receive_tokens(link, seat)[0] for seat in clients]
-        asked, last = receive_tokens(link, OWNER)
-        masks = zip([*clients, OWNER], common([*held, asked]), strict=True)
-        link.send_each({seat: pack_places(np.flatnonzero(mask), last) for seat, mask in masks})
-        self._held = [] if last else held

@@ -61,12 +61,14 @@ def show(model: Reference, config: Config, as_json: AsJson = False) -> None:
     import yaml
 
     from vfl.storage.manifest import Manifest
-    from vfl.storage.results import REPORT, read_report
 
     folder = state_of(config).find_model(model)
     facts = {**Manifest.read(folder).model_dump(mode="json"), "folder": str(folder)}
-    if (folder / REPORT).exists():
-        facts["metrics"] = read_report(folder)["metrics"]["test"]
+    if facts["data_fingerprint"]:  # else this is the server, which is installed without polars
+        from vfl.storage.results import REPORT, read_report
+
+        if (folder / REPORT).exists():
+            facts["metrics"] = read_report(folder)["metrics"]["test"]
     text = json.dumps(facts, indent=2) if as_json else yaml.safe_dump(facts, sort_keys=False)
     typer.echo(text.rstrip())
 

@@ -8,7 +8,6 @@ from typing import TypeVar
 import numpy as np
 import polars as pl
 
-from vfl.align.tokens import TokenSet
 from vfl.config.encoder import EncoderSettings
 from vfl.config.job import Scoring
 from vfl.config.party import LabelledDataset, OwnerConfig
@@ -26,6 +25,7 @@ from vfl.train.modules import torch_threads
 from vfl.transport.handshake import greet
 from vfl.transport.link import Link
 from vfl.transport.session import SERVER
+from vfl.transport.tokens import TokenSet
 from vfl.wire.instruction_pb2 import Instruction
 from vfl.wire.session_pb2 import Ack
 

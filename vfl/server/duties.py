@@ -7,10 +7,10 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from vfl.align import keyed
 from vfl.errors import ProtocolError
 from vfl.maths.lsh import allocate
 from vfl.maths.prf import derive
+from vfl.server.matching import Matcher
 from vfl.storage.checkpoints import Checkpoints
 from vfl.storage.files import Arrays, prefixed, read_arrays, section, write_arrays
 from vfl.storage.manifest import Manifest
@@ -34,7 +34,7 @@ def perform(link: Link, state: State, tally: Callable[[], Tally]) -> None:
     job = link.session.start.job
     introduce(link)
     part = _part(state, job)
-    matcher = keyed.AtServer(link)
+    matcher = Matcher(link)
     mix: ServerMix | None = None
     top: ServerTop | None = None
     while True:

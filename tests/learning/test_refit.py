@@ -62,7 +62,7 @@ def test_both_inputs_together_beat_either_alone():
     assert squared_error(no_bits) == pytest.approx(0.25, abs=0.1)
     assert squared_error(only_bits) == pytest.approx(1, abs=0.15)
     assert [p.uses_signatures for p in (both, no_bits, only_bits)] == [True, False, True]
-    assert set(both.curves) == {"activations", "signatures"}
+    assert set(both.curves) == {"signatures", "activations", "activations, gently"}
 
 
 def test_a_linear_head_cannot_learn_a_product():
@@ -131,3 +131,11 @@ def test_non_finite_activations_fail_by_name():
     broken = (np.full((50, 4), np.nan, np.float32), np.zeros(50, np.float32))
     with pytest.raises(TrainingError, match="not finite"):
         fit(QUANTITY, activations=broken, weights=None, signatures=None)
+
+
+def test_class_weights_decide_what_is_learnt_but_not_the_probabilities(classifier):
+    weighted = fit(BINARY, class_weights=np.array([1.0, 9.0]))
+    inputs, labels = labelled(BINARY, 5000, seed=2)
+    chances = weighted.predict(inputs)[:, 1]
+    assert np.abs(chances - classifier.predict(inputs)[:, 1]).mean() > 0.01
+    assert chances.mean() == pytest.approx(labels.mean(), abs=0.04)

@@ -22,7 +22,6 @@ from vfl.maths.hamming import to_bits
 
 Source = Literal["activations", "signatures"]
 
-_LEARNING_RATE = 0.015
 _INPUT_SPREAD = 1.5
 _DECAY = 0.4  # Between two checks at the peak rate, where the inputs explain nothing.
 _MOST_DECAY = 2.0
@@ -36,6 +35,18 @@ _CHUNK_ROWS = 4096
 _SAMPLE_ROWS = 20_000
 # Where the processor multiplies bfloat16 it is twice as fast as float32; elsewhere, far slower.
 _HAS_BFLOAT16 = torch.cpu.get_capabilities().get("avx512_bf16", False)
+
+
+@dataclass(frozen=True)
+class Pace:
+    learning_rate: float
+    longest_rotation: int
+
+
+# Rotation learns weak directions of the input as fast as strong ones. Given many rows they hold
+# detail, and given few they may hold only noise. A side above 512 costs more than it saves.
+BRISK = Pace(0.015, longest_rotation=512)
+GENTLE = Pace(0.004, longest_rotation=0)
 
 
 @dataclass(frozen=True)
@@ -84,6 +95,7 @@ def fit_head(
     head: Head,
     training: Examples,
     validation: Examples,
+    pace: Pace,
     seed: int,
     progress: Callable[[float], None],
 ) -> list[float]:
@@ -92,7 +104,7 @@ def fit_head(
     count = len(training.rows)
     head.standardise(training.rows[random.choice(count, min(count, _SAMPLE_ROWS), replace=False)])
     steps_per_check, batch_size = _plan(count, head.source)
-    trainer = _Trainer(head, training, batch_size, steps_per_check * _CHECKS, random)
+    trainer = _Trainer(head, training, pace, batch_size, steps_per_check * _CHECKS, random)
     guessing_loss = _guessing_loss(training)
     curve: list[float] = []
     best, decay, caution, setbacks = weights_of(head), 0.0, 1, 0
@@ -147,6 +159,7 @@ class _Trainer:
         self,
         head: Head,
         examples: Examples,
+        pace: Pace,
         batch_size: int,
         steps: int,
         random: np.random.Generator,
@@ -154,9 +167,9 @@ class _Trainer:
         self.average = copy.deepcopy(head).eval()
         self._head = head.train()
         self._examples = examples
-        self._optimiser = Soap(
-            head, _LEARNING_RATE, steps, torch.bfloat16 if _HAS_BFLOAT16 else torch.float32
-        )
+        self._learning_rate = pace.learning_rate
+        precision = torch.bfloat16 if _HAS_BFLOAT16 else torch.float32
+        self._optimiser = Soap(head, pace.learning_rate, steps, pace.longest_rotation, precision)
         self._errors = np.ones(len(examples.rows), np.float32)
         self._batches = _batches(self._errors, batch_size, random)
         self._taken = 0
@@ -170,7 +183,7 @@ class _Trainer:
         total = 0.0
         for _ in range(steps):
             total += self._backward(*next(self._batches))
-            self._optimiser.step(weight_decay=decay / steps / _LEARNING_RATE)
+            self._optimiser.step(weight_decay=decay / steps / self._learning_rate)
             self._taken += 1
             pull = min(1 / (_AVERAGED_SHARE * self._taken), 1)
             torch._foreach_lerp_(self._averaged, self._live, pull)

@@ -1,13 +1,14 @@
 """The label owner's final model, fitted locally on true labels once the bottoms are frozen.
 
 Activations say much about few rows and signatures say little about all of them, so each gets a head
-of its own. The heads' outputs are blended and calibrated on the validation rows.
+of its own, and few activations get two. The heads' outputs are blended and calibrated on the
+validation rows.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 from functools import partial
-from typing import Literal, Self
+from typing import Literal, NamedTuple, Self
 
 import numpy as np
 from pydantic import BaseModel, ValidationError
@@ -16,10 +17,12 @@ from torch import nn
 from vfl.errors import ConfigError, StorageError
 from vfl.labels.target import Target
 from vfl.learning.calibration import Calibration, fit_blend
-from vfl.learning.heads import Examples, Head, Source, fit_head
+from vfl.learning.heads import BRISK, GENTLE, Examples, Head, Pace, Source, fit_head
 from vfl.learning.networks import Arrays, ModelKind, load_weights, top_model, weights_of
 
 TopFactory = Callable[[int, int], nn.Module]
+
+_FEW_ROWS = 10_000  # Up to here a second head is cheap, and a gentler fit is often the better one.
 
 
 @dataclass(frozen=True)
@@ -52,6 +55,13 @@ class _Shape(BaseModel):
         else:
             raise ConfigError("this model has a custom top model, which must be given to load it")
         return Head(self.source, self.width, network)
+
+
+class _Fit(NamedTuple):
+    name: str
+    shape: _Shape
+    training: Examples
+    pace: Pace
 
 
 class _Description(BaseModel):
@@ -115,34 +125,37 @@ def fit_predictor(
     those of the activations' rows, and `top` builds the network of their head.
     """
     layers = list(hidden) if kind == "mlp" else []
-    tasks: list[tuple[_Shape, Examples]] = []
+    fits: list[_Fit] = []
     if signatures is not None:
         # Bits take more units to decode than the numbers that they were hashed from.
         shape = _Shape(source="signatures", width=bits, hidden=[2 * units for units in layers])
-        tasks.append((shape, _examples(*signatures, class_weights)))
+        fits.append(_Fit("signatures", shape, _examples(*signatures, class_weights), BRISK))
     if activations is not None:
         width = activations[0].shape[1]
         shape = _Shape(source="activations", width=width, hidden=None if top else layers)
-        tasks.append((shape, _examples(*activations, class_weights, weights)))
+        training = _examples(*activations, class_weights, weights)
+        fits.append(_Fit("activations", shape, training, BRISK))
+        if len(training.rows) <= _FEW_ROWS:
+            fits.append(_Fit("activations, gently", shape, training, GENTLE))
 
     # A fit's time grows about as the square root of its rows.
-    ends = np.cumsum([0, *(len(training.rows) ** 0.5 for _, training in tasks)])
+    ends = np.cumsum([0, *(len(fit.training.rows) ** 0.5 for fit in fits)])
 
-    def report(task: int, share: float) -> None:
-        progress(float(np.interp(share, (0, 1), ends[task : task + 2]) / ends[-1]))
+    def report(number: int, share: float) -> None:
+        progress(float(np.interp(share, (0, 1), ends[number : number + 2]) / ends[-1]))
 
     held_out, truth = validation
     heads, curves = [], dict[str, list[float]]()
-    for number, (shape, training) in enumerate(tasks):
-        head = shape.build(target.outputs, top, seed)
+    for number, (name, shape, training, pace) in enumerate(fits):
+        head = shape.build(target.outputs, top, seed + number)
         checking = _examples(held_out.of(shape.source), truth, class_weights)
-        curves[shape.source] = fit_head(head, training, checking, seed, partial(report, number))
+        curves[name] = fit_head(head, training, checking, pace, seed, partial(report, number))
         heads.append(head)
 
     outputs = _outputs(heads, held_out)
     blend, _ = fit_blend(outputs, truth)
     description = _Description(
-        shapes=[shape for shape, _ in tasks],
+        shapes=[fit.shape for fit in fits],
         blend=blend.tolist(),
         calibration=Calibration.fit(target, np.tensordot(blend, outputs, 1), truth),
         curves=curves,

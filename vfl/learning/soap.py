@@ -10,18 +10,17 @@ from torch import Tensor, nn
 
 from vfl.learning.optimiser import Optimiser
 
-_LARGEST_ROTATION = 512  # A longer side costs more to rotate than it saves.
 _OBSERVE_EVERY = 4
 _TURN_EVERY = 64
 _MEMORY = 0.95
 
 
 class _Axes:
-    """The principal axes of a stream of matrices [side, any]. A long side is left unrotated."""
+    """The principal axes of a stream of matrices [side, any]; unless it `rotates`, their own."""
 
-    def __init__(self, side: int, precision: torch.dtype) -> None:
-        self._rotates = 1 < side <= _LARGEST_ROTATION
-        self._basis = torch.eye(side if self._rotates else 0)
+    def __init__(self, side: int, rotates: bool, precision: torch.dtype) -> None:
+        self._rotates = rotates
+        self._basis = torch.eye(side if rotates else 0)
         self._covariance = torch.zeros_like(self._basis)
         self._rounded = self._basis.to(precision)
 
@@ -51,11 +50,13 @@ class _Axes:
 class _Rotated:
     """Stands in for a weight matrix: AdamW sees only `move`, its next change along the axes."""
 
-    def __init__(self, matrix: Tensor, precision: torch.dtype) -> None:
+    def __init__(self, matrix: Tensor, longest_side: int, precision: torch.dtype) -> None:
         self.move = nn.Parameter(torch.zeros(matrix.shape))
         self._matrix = matrix
         self._precision = precision
-        self._rows, self._columns = (_Axes(side, precision) for side in matrix.shape)
+        self._rows, self._columns = (
+            _Axes(side, 1 < side <= longest_side, precision) for side in matrix.shape
+        )
 
     def take_gradient(self, step: int, mean: Tensor, square: Tensor) -> None:
         gradient, self._matrix.grad = self._matrix.grad, None
@@ -81,11 +82,16 @@ class Soap:
     """Steps like `Optimiser`, on the same schedule, for a fit that never has to resume."""
 
     def __init__(
-        self, module: nn.Module, learning_rate: float, steps: int, precision: torch.dtype
+        self,
+        module: nn.Module,
+        learning_rate: float,
+        steps: int,
+        longest_side: int,
+        precision: torch.dtype,
     ) -> None:
-        """Rotations are multiplied in `precision`; weights and moments stay float32."""
+        """Sides up to `longest_side` are rotated, in `precision`. With none, this is AdamW."""
         trained = [p for p in module.parameters() if p.requires_grad]
-        self._rotated = [_Rotated(p, precision) for p in trained if p.ndim == 2]
+        self._rotated = [_Rotated(p, longest_side, precision) for p in trained if p.ndim == 2]
         stepped = [r.move for r in self._rotated] + [p for p in trained if p.ndim != 2]
         self._adam = Optimiser(nn.ParameterList(stepped), learning_rate, steps, weight_decay=0)
         self._step = 0

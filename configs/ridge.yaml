@@ -6,8 +6,8 @@ model: {kind: linear, penalty: 10}
 
 # `vfl demo --out demo`, run at the root of the repository, writes these tables.
 local:
-  label_owner: {data: ../demo/data/insurer.csv, id: id, label: years_insured}
+  label_owner: {data: ../demo/data/bank.parquet, id: customer_id, label: credit_score}
   clients:
-    bank: {data: ../demo/data/bank.parquet, id: customer_id}
+    insurer: {data: ../demo/data/insurer.csv, id: id}
     telco: {data: ../demo/data/telco.csv, id: id}
     retailer: {data: ../demo/data/retailer.parquet, id: member}

@@ -14,7 +14,7 @@ from vfl.local.runs import train
 from vfl.storage.manifest import Manifest
 from vfl.train.record import read_record
 from vfl.transport.packing import unpack_array
-from vfl.wire.solve_pb2 import Round
+from vfl.wire.solve_pb2 import Atoms, Round
 
 BLOG = Path(__file__).parents[3] / "shared" / "data" / "blogfeedback.parquet"
 
@@ -144,6 +144,15 @@ def test_the_record_holds_the_slopes_sent_and_protection_randomises_them(binary,
     # Randomised response at epsilon 1 keeps e / (e + 1) of two classes' labels.
     assert np.mean((slopes[0] < 0) == record["labels"]) == pytest.approx(0.73, abs=0.06)
     assert report["metrics"]["test"]["auc"] > 0.9
+
+
+def test_a_clients_record_shows_what_the_solver_disclosed(regression, tap):
+    report = regression.train(**solved(1))
+    record, pooled = read_record(regression.model("c0", report)), Pooled(regression, report)
+    offers = [s.message for s in tap if isinstance(s.message, Atoms) and s.source == 2]
+    sent = np.vstack([unpack_array(offer.values) for offer in offers]).T
+    recorded_map = np.linalg.lstsq(record["features"], record["activations"][:, 1:])[0]
+    np.testing.assert_allclose(pooled.blocks["c0"][pooled.selected] @ recorded_map, sent, atol=1e-4)
 
 
 def test_the_full_objective_counts_against_the_policy(tmp_path):

@@ -32,10 +32,10 @@ class Block:
     k: int
 
     def to_rows(self, rows: np.ndarray) -> np.ndarray:
-        return _squared_distances(self.values, self.values[rows])
+        return squared_distances(self.values, self.values[rows])
 
     def to_means(self, clusters: np.ndarray) -> np.ndarray:
-        return _squared_distances(self.values, self.means(clusters))
+        return squared_distances(self.values, self.means(clusters))
 
     def means(self, clusters: np.ndarray) -> np.ndarray:
         """[k, width]. An empty cluster lies at the origin."""
@@ -62,7 +62,7 @@ def cluster_block(
     clusters, squared = np.empty(len(values), np.int64), np.empty(len(values))
     for first in range(0, len(values), _BATCH):
         batch = slice(first, first + _BATCH)
-        clusters[batch], squared[batch] = nearest(_squared_distances(values[batch], centres))
+        clusters[batch], squared[batch] = nearest(squared_distances(values[batch], centres))
     return clusters, squared
 
 
@@ -104,7 +104,7 @@ def _lloyd(
     return cost, clusters
 
 
-def _squared_distances(rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
+def squared_distances(rows: np.ndarray, centres: np.ndarray) -> np.ndarray:
     distances = rows @ (-2 * centres.T)
     distances += np.einsum("ij,ij->i", centres, centres)
     distances += np.einsum("ij,ij->i", rows, rows)[:, None]

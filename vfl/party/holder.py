@@ -85,7 +85,7 @@ class Holder:
             expose(exposed)
 
         link.enter(TRAIN)
-        trainer_of(job).at_holder(HolderSide(link, job, saved, rows, selected, bottom))
+        shown = trainer_of(job).at_holder(HolderSide(link, job, saved, rows, selected, bottom))
         bottom.scale_noise(sample)
 
         link.enter(EVALUATE if job.refit == "none" else REFIT)
@@ -96,6 +96,9 @@ class Holder:
             self._send_for_head(sender, rows, selected)
 
         record = sender.record(rows.validation)
+        if shown is not None:  # the audit should judge the rows that a solver showed most of
+            more = record["features"] @ shown.T.astype(np.float32)
+            record["activations"] = np.hstack([record["activations"], more])
         record["rows"] = np.array([len(exposed), len(rows.index), len(self.table.ids)])
         if job.trains:
             record["selected_features"] = features.take(selected[recorded(len(selected))])

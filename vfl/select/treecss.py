@@ -20,7 +20,7 @@ from vfl.transport.packing import pack_array
 from vfl.transport.session import OWNER
 from vfl.wire.select_pb2 import Memberships, Trial
 
-MOST_TRIALS = 2 * MAX_CLUSTERS.bit_length()  # doubling, then bisecting
+MOST_TRIALS = MAX_CLUSTERS.bit_length() + 5  # doubling, bisecting, and the last
 
 
 def at_holder(view: HolderView) -> Selection:
@@ -78,7 +78,7 @@ def _least_k(groups_with: Callable[[int], int], wanted: int) -> int:
         if high == MAX_CLUSTERS or (low > 1 and groups_with(high) <= groups_with(low)):
             return high  # the rows have no more distinct values
         low, high = high, 2 * high
-    while high - low > 1:
+    while high - low > max(1, high // 16):  # surplus groups are dropped, so near enough will do
         middle = (low + high) // 2
         low, high = (middle, high) if groups_with(middle) < wanted else (low, middle)
     return high

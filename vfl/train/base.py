@@ -67,8 +67,11 @@ class Trainer(Protocol):
     def new_top(self, job: Job, factory: str | None, inputs: int, outputs: int) -> nn.Module:
         """A top model of the right shape, to train or to load weights into."""
 
-    def at_holder(self, side: HolderSide) -> None:
-        """Train the bottom model in place."""
+    def at_holder(self, side: HolderSide) -> np.ndarray | None:
+        """Train the bottom model in place.
+
+        A solver returns the directions [n, columns] along which it showed the selected rows.
+        """
 
     def at_owner(self, side: OwnerSide) -> Trained: ...
 

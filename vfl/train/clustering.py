@@ -16,7 +16,7 @@ from vfl.config.party import Dataset
 from vfl.data.features import Features
 from vfl.errors import DataError, ProtocolError
 from vfl.learning.networks import load_weights
-from vfl.maths.kmeans import Block, kmeans, nearest
+from vfl.maths.kmeans import Block, kmeans, nearest, squared_distances
 from vfl.storage.checkpoints import TRAINED
 from vfl.storage.files import Arrays
 from vfl.train.base import HolderSide, OwnerSide, Trained, stage_at_holder, stage_at_owner
@@ -31,6 +31,7 @@ from vfl.wire.session_pb2 import Array
 from vfl.wire.solve_pb2 import Centres, SquaredLengths
 
 STARTS = 3
+RECORDED_CENTRES = 512  # of those that distances were sent to, for the audit
 MAX_DISTANCES = 100_000_000  # selected rows x clusters, which travel in every round
 
 
@@ -38,9 +39,11 @@ def new_bottom(job: Job, dataset: Dataset, sample: np.ndarray, seed: int) -> nn.
     return blank_bottom(dataset, sample.shape[1], job.clusters)
 
 
-def at_holder(side: HolderSide) -> None:
-    weights = stage_at_holder(side.link, side.saved, TRAINED, lambda: _measure(side))
-    load_weights(side.bottom.module, weights)
+def at_holder(side: HolderSide) -> np.ndarray:
+    found = stage_at_holder(side.link, side.saved, TRAINED, lambda: _measure(side))
+    centres = found["centres"]
+    load_weights(side.bottom.module, {"weight": -2 * centres, "bias": (centres**2).sum(axis=1)})
+    return found["shown"]
 
 
 def at_owner(side: OwnerSide) -> Trained:
@@ -86,19 +89,21 @@ def _measure(side: HolderSide) -> Arrays:
     link, rows, k = side.link, len(side.selected), side.bottom.cut
     weights = expect_array(link.recv(OWNER, Array), rows)
     block = Block(side.bottom.features.take(side.selected), weights, k)
+    shown = block.values[:0]
     while True:
-        centres = link.recv(OWNER, Centres)
-        match centres.WhichOneof("kind"):
-            case "rows" if (count := sum(centres.rows.shape)) <= k:
-                distances = block.to_rows(expect_indices(centres.rows, count, rows))
+        asked = link.recv(OWNER, Centres)
+        match asked.WhichOneof("kind"):
+            case "rows" if (count := sum(asked.rows.shape)) <= k:
+                centres = block.values[expect_indices(asked.rows, count, rows)]
             case "clusters":
-                distances = block.to_means(expect_indices(centres.clusters, rows, k))
+                centres = block.means(expect_indices(asked.clusters, rows, k))
             case "final":
-                means = block.means(expect_indices(centres.final, rows, k))
-                return {"weight": -2 * means, "bias": np.square(means).sum(axis=1)}
+                centres = block.means(expect_indices(asked.final, rows, k))
+                return {"centres": centres, "shown": shown}
             case _:
                 raise ProtocolError("it was asked for distances to no centres, or too many")
-        link.send(OWNER, pack_array(distances), gather=True)
+        shown = np.vstack([shown, centres])[:RECORDED_CENTRES]
+        link.send(OWNER, pack_array(squared_distances(block.values, centres)), gather=True)
 
 
 def _cluster(side: OwnerSide, k: int) -> Arrays:

@@ -39,13 +39,14 @@ def new_bottom(job: Job, dataset: Dataset, sample: np.ndarray, seed: int) -> nn.
     return blank_bottom(dataset, sample.shape[1], cut=1)
 
 
-def at_holder(side: HolderSide) -> None:
-    weights = stage_at_holder(side.link, side.saved, TRAINED, lambda: _offer_atoms(side))
-    load_weights(side.bottom.module, weights)
+def at_holder(side: HolderSide) -> np.ndarray:
+    solution = stage_at_holder(side.link, side.saved, TRAINED, lambda: _offer_atoms(side))
+    load_weights(side.bottom.module, {"weight": solution["coefficients"], "bias": np.zeros(1)})
     if side.job.train.full_objective:
         cut, train = Cut(side.link, "float32"), side.rows.train
         for block in blocks_to_send(side.link, len(train)):
             cut.send_activations(OWNER, side.bottom.activations(train[block]))
+    return solution["atoms"]
 
 
 def at_owner(side: OwnerSide) -> Trained:
@@ -75,7 +76,7 @@ def _offer_atoms(side: HolderSide) -> Arrays:
         if len(mix) != len(block.atoms) or not np.isfinite(mix).all():
             raise ProtocolError("a mix does not fit the atoms that were offered")
         if not message.HasField("slopes"):
-            return {"weight": (mix @ block.atoms)[None], "bias": np.zeros(1)}
+            return {"coefficients": (mix @ block.atoms)[None], "atoms": block.atoms}
         if message.HasField("curvatures") or not number:
             block.curve(expect_array(message.curvatures, rows).astype(np.float64))
         offer = block.offer(mix, expect_array(message.slopes, rows).astype(np.float64))

@@ -1,11 +1,14 @@
 """The trainers by name. Each is one module that holds both sides."""
 
+import importlib
+from typing import cast
+
 from vfl.config.job import Job
-from vfl.train import clustering, linear, neural
 from vfl.train.base import Trainer
 
-_TRAINERS: dict[str, Trainer] = {"neural": neural, "linear": linear, "kmeans": clustering}
+_MODULES = {"neural": "neural", "linear": "linear", "kmeans": "clustering"}
 
 
 def trainer_of(job: Job) -> Trainer:
-    return _TRAINERS[job.trainer]
+    """Imported on demand, since the solver's libraries would slow every daemon's start."""
+    return cast(Trainer, importlib.import_module(f"vfl.train.{_MODULES[job.trainer]}"))

@@ -129,6 +129,22 @@ def test_check_displaces_nobody_and_warns_of_what_is_stale(running):
     assert "for 5 more days; ask for" in out and "differs from the server's" in out
 
 
+def test_check_finds_slips_in_a_config(tmp_path, daemons):
+    (tmp_path / "flat.csv").write_text("id,x\na,1\nb,1\n")
+    configs = {
+        "owner": {"report_to": ["analist"], "state": "party.yaml/state"},
+        "c0": {"datasets": {"default": {"data": str(tmp_path / "flat.csv")}}},
+        "c1": {"polcy": {}},
+    }
+    with cluster(tmp_path, daemons, configs, running=[]) as stopped:
+        owner, flat, misspelt = (stopped.vfl(name, "check") for name in configs)
+        apart = stopped.vfl("c0", f"check {stopped.job_file(clients=['c1'])}")
+    assert owner.code == ExitCode.STORAGE and "did you mean 'analyst'?" in owner.out
+    assert flat.code == ExitCode.UNAVAILABLE and "no column that a model could use" in flat.out
+    assert misspelt.code == ExitCode.CONFIG and "did you mean 'policy'?" in misspelt.out
+    assert "c0 takes no part" in apart.out
+
+
 def test_a_state_folder_has_one_daemon(running):
     for name in ("server", "c0"):
         pid = running.launcher.start(DAEMONS[name], running.config(name), running.folder / "x.log")

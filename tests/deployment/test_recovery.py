@@ -122,7 +122,9 @@ def test_finished_stages_are_not_repeated(running):
     assert once[train] <= twice[train] < 1.3 * once[train]
 
 
-@pytest.mark.parametrize("name", [pytest.param(name, marks=long) for name in MID_TRAINING])
+@pytest.mark.parametrize(
+    "name", ["c0", *(pytest.param(n, marks=long) for n in ("server", "owner"))]
+)
 def test_a_silent_peer_is_named_within_30_seconds(running, undisturbed, name):
     expected = undisturbed("quick")
     job_id, process = frozen_in_training(running, name)
@@ -218,7 +220,7 @@ def test_a_job_that_keeps_killing_a_party_fails(tmp_path, daemons):
         running.trap("c0", "align")
         outcome = running.train(**QUICK).outcome
     assert outcome.code == ExitCode.UNAVAILABLE
-    assert outcome.cause == "c0: not connected, and it was interrupted 1 times"
+    assert outcome.cause == "c0: not connected; the job has no attempts left"
 
 
 @long

@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from pathlib import Path
 
 from vfl.check.finding import Finding, attempted
-from vfl.check.setup import certificate, connection, state_folder
+from vfl.check.setup import certificate, connection, state_folder, trusted_names
 from vfl.config.job import Job
 from vfl.config.party import ClientConfig, DaemonConfig, OwnerConfig
 from vfl.errors import ConfigError, VflError
@@ -21,10 +21,16 @@ def findings(path: Path, job: Job | None) -> Iterator[Finding]:
         yield Finding.failure("config" if isinstance(error, ConfigError) else "certificate", error)
         return
     yield Finding("config", f"{credentials.me.name}, {credentials.me.role}")
+    if isinstance(config, OwnerConfig):
+        yield from trusted_names(config, credentials.roster)
     yield from certificate(config, credentials)
     if isinstance(config, DaemonConfig):
         yield from attempted("state", state_folder(config))
     yield from attempted("connection", connection(config, credentials))
+    me = credentials.me
+    if job and job.clients and me.role == "client" and me.name not in job.clients:
+        yield Finding("job", f"{me.name} takes no part in it")
+        job = None
     if isinstance(config, ClientConfig | OwnerConfig):
         from vfl.check.data import datasets  # a server has no libraries to read tables with
 

@@ -2,13 +2,16 @@
 
 from collections.abc import Iterator
 
+import numpy as np
+
 from vfl.check.finding import Finding, attempted
 from vfl.config.base import suggestion
 from vfl.config.job import Job
 from vfl.config.party import ClientConfig, LabelledDataset, OwnerConfig
 from vfl.config.roster import Roster
+from vfl.data.preprocessing import Preprocessor
 from vfl.data.table import Reading, Table
-from vfl.errors import ConfigError
+from vfl.errors import ConfigError, DataError
 from vfl.label_owner.guard import LabelGuard
 from vfl.label_owner.table import read_labelled
 from vfl.party.policy import admit_training, row_allowance
@@ -36,6 +39,9 @@ def _dataset(
     rows, columns = len(table.ids), table.features.width + len(config.datasets[name].encoders)
     yield Finding("data", f"{name}: {rows:,} rows, {columns:,} columns")
     if isinstance(config, ClientConfig):
+        encoded = config.datasets[name].encoders
+        if not encoded and not Preprocessor.fit(table.features, np.arange(rows)).width:
+            raise DataError(f"{name} has no column that a model could use")
         exposed, scored = len(exposed_rows(ledgers)), len(RowJournal(ledgers))
         yield Finding("ledger", f"{name}: {exposed:,} rows exposed in training, {scored:,} scored")
         if job:

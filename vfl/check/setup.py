@@ -1,4 +1,4 @@
-"""The checks that every member has: certificate, state folder and connection."""
+"""The checks that need no table: names, certificate, state folder and connection."""
 
 import os
 import shutil
@@ -9,12 +9,21 @@ from datetime import UTC, datetime
 from rich.filesize import decimal
 
 from vfl.check.finding import Finding
-from vfl.config.party import DaemonConfig, MemberConfig, host_and_port
+from vfl.config.base import suggestion
+from vfl.config.party import DaemonConfig, MemberConfig, OwnerConfig, host_and_port
+from vfl.config.roster import Roster
 from vfl.errors import ConfigError, StorageError, UnavailableError
 from vfl.transport.credentials import Credentials
 from vfl.transport.remote import Remote
 
 RENEW_DAYS = 30
+
+
+def trusted_names(config: OwnerConfig, roster: Roster) -> Iterator[Finding]:
+    for name in dict.fromkeys((*config.report_to, *config.callers)):
+        if name not in roster.members:
+            hint = suggestion(name, roster.members)
+            yield Finding("config", f"it trusts {name}, who is not a member; {hint}", "warning")
 
 
 def certificate(config: MemberConfig, credentials: Credentials) -> Iterator[Finding]:

@@ -12,6 +12,7 @@ import grpc
 from vfl.config.party import ClientConfig, OwnerConfig
 from vfl.config.roster import Role
 from vfl.errors import (
+    ConfigError,
     ProtocolError,
     RefusedError,
     StorageError,
@@ -27,7 +28,7 @@ from vfl.party.reporting import sealed_reports
 from vfl.storage.checkpoints import prune
 from vfl.storage.state import State
 from vfl.train.modules import torch_threads
-from vfl.transport.channels import HandshakeError, dial, error_of
+from vfl.transport.channels import PROTOCOL, HandshakeError, dial, error_of
 from vfl.transport.credentials import Credentials
 from vfl.transport.session import Session
 from vfl.wire.federation_pb2 import Downstream, Job, Outcome, Upstream
@@ -106,7 +107,10 @@ class Daemon(Generic[C]):
 
     def _dispatch(self, message: Downstream, post: Callable[[Upstream], None]) -> None:
         news, session = message.WhichOneof("news"), self._sessions.get(message.session)
-        if not message.session:
+        if news == "admitted":
+            if message.admitted != PROTOCOL:
+                versions = f"protocol {message.admitted}, and this release speaks {PROTOCOL}"
+                raise ConfigError(f"server: it speaks {versions}; install the same release")
             self._proven = True
             self.connected.set()
             log.info("connected to %s", self.config.server)

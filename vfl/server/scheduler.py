@@ -19,6 +19,7 @@ from vfl.server.relay import Relay, check_progress
 from vfl.server.seat import Seat
 from vfl.storage.checkpoints import prune
 from vfl.storage.state import State
+from vfl.transport.channels import PROTOCOL
 from vfl.transport.credentials import Credentials
 from vfl.transport.remote import ENDED
 from vfl.transport.session import OWNER, SERVER
@@ -49,7 +50,7 @@ class Scheduler:
             # A working daemon is never displaced, and keepalives soon end a dead one's stream.
             raise UnavailableError(f"another stream is open as {line.name}")
         self.lines[line.name] = line
-        line.send(Downstream())
+        line.send(Downstream(admitted=PROTOCOL))
         log.info("%s connected", line.name)
         self.schedule()
 
@@ -92,7 +93,7 @@ class Scheduler:
             job, names = status.job, [*(owner or ["the label owner"]), *status.job.clients]
             kinds = {relay.session.start.job.kind for relay in self._relays.values()}
             if status.attempts >= self._config.attempts:
-                cause = f"{status.outcome.cause}, and it was interrupted {status.attempts} times"
+                cause = f"{status.outcome.cause}; the job has no attempts left"
                 outcome = Outcome(code=ExitCode.UNAVAILABLE, cause=cause)
                 self._queue.update(status, JobStatus.FAILED, outcome)
             elif missing := [name for name in names if name not in self.lines]:

@@ -15,6 +15,7 @@ from vfl.logs import printable
 from vfl.transport.authority import hosts_in
 from vfl.transport.credentials import Credentials
 
+PROTOCOL = 1  # raised whenever releases can no longer work together
 MAX_ENVELOPE_BYTES = 4 << 20
 PING_MS = 5_000
 SILENCE_MS = 15_000

@@ -57,18 +57,20 @@ class Upstream(_message.Message):
     def __init__(self, session: _Optional[int] = ..., frames: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., outcome: _Optional[_Union[Outcome, _Mapping]] = ..., waiting: _Optional[bool] = ...) -> None: ...
 
 class Downstream(_message.Message):
-    __slots__ = ("session", "frames", "start", "outcome", "heartbeat")
+    __slots__ = ("session", "frames", "start", "outcome", "heartbeat", "admitted")
     SESSION_FIELD_NUMBER: _ClassVar[int]
     FRAMES_FIELD_NUMBER: _ClassVar[int]
     START_FIELD_NUMBER: _ClassVar[int]
     OUTCOME_FIELD_NUMBER: _ClassVar[int]
     HEARTBEAT_FIELD_NUMBER: _ClassVar[int]
+    ADMITTED_FIELD_NUMBER: _ClassVar[int]
     session: int
     frames: _containers.RepeatedCompositeFieldContainer[Frame]
     start: Start
     outcome: Outcome
     heartbeat: bool
-    def __init__(self, session: _Optional[int] = ..., frames: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., outcome: _Optional[_Union[Outcome, _Mapping]] = ..., heartbeat: _Optional[bool] = ...) -> None: ...
+    admitted: int
+    def __init__(self, session: _Optional[int] = ..., frames: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., outcome: _Optional[_Union[Outcome, _Mapping]] = ..., heartbeat: _Optional[bool] = ..., admitted: _Optional[int] = ...) -> None: ...
 
 class Job(_message.Message):
     __slots__ = ("id", "kind", "model", "version", "clients", "timeout", "settings")

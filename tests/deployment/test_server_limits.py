@@ -1,0 +1,39 @@
+"""Limits that real processes would need gigabytes, or another release, to reach."""
+
+import pytest
+
+from tests.deployment.cluster import cluster
+from vfl.daemons import build
+from vfl.errors import ConfigError, ProtocolError
+from vfl.server import relay
+from vfl.server.line import Line
+from vfl.transport.session import OWNER, Session
+from vfl.wire.federation_pb2 import Frame, Start
+
+
+class Unmetered:
+    def sent_by(self, party, frame):
+        pass
+
+    def received_by(self, party, frame):
+        return len(frame.payload)
+
+
+def test_a_slow_reader_cannot_be_made_to_fill_the_servers_memory(monkeypatch):
+    monkeypatch.setattr(relay, "MAX_UNREAD_BYTES", 2_500)
+    session = Session(1, Start(parties=["server", "owner", "slow"]), lambda _: None)
+    carrier = relay.Relay(session, [Line("owner", None), Line("slow", None)], Unmetered())
+    frame = Frame(source=OWNER, target=2, payload=bytes(1_000))
+    for _ in range(3):
+        carrier.route(OWNER, [frame])
+    with pytest.raises(ProtocolError, match="more than slow can take"):
+        carrier.route(OWNER, [frame])
+
+
+def test_a_server_of_another_protocol_is_named(tmp_path, daemons, monkeypatch):
+    monkeypatch.setattr("vfl.party.daemon.PROTOCOL", 2)
+    with (
+        cluster(tmp_path, daemons, running=["server"]) as running,
+        pytest.raises(ConfigError, match="it speaks protocol 1, and this release speaks 2"),
+    ):
+        build("client", running.config("c0")).run()

@@ -51,7 +51,7 @@ def test_scores_follow_the_models_penalty():
 
 @pytest.mark.parametrize(
     ("name", "trainer"),
-    [("ridge", "linear"), ("sparse-logistic", "linear"), ("clustering", "kmeans")],
+    [("ridge", "linear"), ("sparse-logistic", "linear"), ("clustering", "clustering")],
 )
 def test_the_examples_load(name, trainer):
     path = Path(__file__).parents[2] / "configs" / f"{name}.yaml"

@@ -233,9 +233,9 @@ class Job(Common):
             raise ValueError(f"{self.select.method} scores rows for a linear model; use vcoreset")
 
     @property
-    def trainer(self) -> Literal["neural", "linear", "kmeans"]:
+    def trainer(self) -> Literal["neural", "linear", "clustering"]:
         if self.task == "clustering":
-            return "kmeans"
+            return "clustering"
         return "neural" if self.model.penalty is None else "linear"
 
     @property

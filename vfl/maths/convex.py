@@ -160,7 +160,7 @@ class RidgeCombiner(Combiner):
         system = _damped(self._gram + self._penalty * np.eye(len(self._gram)))
         self._mix = mix = cho_solve(cho_factor(system), self._moments)
         shares = np.split(mix, np.cumsum([len(values) for values in self._rounds]))
-        self.margins = self._mean + sum(map(np.matmul, shares, self._rounds))
+        self.margins = sum(map(np.matmul, shares, self._rounds), np.array(self._mean))
         self.intercept, self.norm = self._mean - self._means @ mix, mix @ mix
         return settled
 

@@ -6,9 +6,7 @@ from typing import cast
 from vfl.config.job import Job
 from vfl.train.base import Trainer
 
-_MODULES = {"neural": "neural", "linear": "linear", "kmeans": "clustering"}
-
 
 def trainer_of(job: Job) -> Trainer:
     """Imported on demand, since the solver's libraries would slow every daemon's start."""
-    return cast(Trainer, importlib.import_module(f"vfl.train.{_MODULES[job.trainer]}"))
+    return cast(Trainer, importlib.import_module(f"vfl.train.{job.trainer}"))

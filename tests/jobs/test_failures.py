@@ -9,7 +9,7 @@ import pytest
 
 from tests.support import federation, make_tables, wait_until
 from vfl.errors import DataError, TrainingError, UnavailableError
-from vfl.party import holder
+from vfl.train import neural
 
 
 @pytest.fixture(scope="module")
@@ -62,20 +62,20 @@ def test_an_unforeseen_exception_shares_only_its_type(running, monkeypatch, capl
     def crash(*_, **__):
         raise KeyError("person-000007")
 
-    monkeypatch.setattr(holder, "cut_width", crash)
+    monkeypatch.setattr(neural, "cut_width", crash)
     with caplog.at_level(logging.INFO), pytest.raises(Exception, match=r"c\d: internal") as raised:
         running.train()
     assert str(raised.value).endswith("internal error (KeyError)")
 
 
 def test_a_party_that_is_stuck_is_named(running, monkeypatch):
-    make = holder.linear_bottom
+    make = neural.linear_bottom
 
     def stuck_at_second_client(sample, cut, seed):
         time.sleep(5 * (seed == 3))
         return make(sample, cut, seed)
 
-    monkeypatch.setattr(holder, "linear_bottom", stuck_at_second_client)
+    monkeypatch.setattr(neural, "linear_bottom", stuck_at_second_client)
     with pytest.raises(UnavailableError, match=r"^c1: silent for"):
         running.train(timeout=2)
 

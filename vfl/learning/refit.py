@@ -109,7 +109,6 @@ def fit_predictor(
     activations: tuple[np.ndarray, np.ndarray] | None,
     weights: np.ndarray | None,
     signatures: tuple[np.ndarray, np.ndarray] | None,
-    selected: np.ndarray | None = None,
     bits: int,
     validation: tuple[Inputs, np.ndarray],
     kind: ModelKind,

@@ -35,7 +35,7 @@ def exposed(running):
 @pytest.mark.parametrize(
     ("refusers", "key", "settings"),
     [
-        ("c0", "signature_bits", {"select": {"bits": 1024}}),
+        ("c0 c1", "signature_bits", {"select": {"bits": 1024}}),
         ("c0", "rows", {"recipe": "accurate"}),
         ("c0", "rows", {"recipe": "one-shot"}),
         ("c0", "rows", {"split": {"test": 0.3}}),

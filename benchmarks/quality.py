@@ -24,6 +24,8 @@ COVERTYPE_ARMS: dict[str, dict[str, Any]] = {
     "paper": {"recipe": "paper"},
     "one-shot": {"recipe": "one-shot"},
 }
+# Where another setting made the baseline better than its default does.
+TUNED = {("beijing_air", "full"): {"train.learning_rate": 0.01}}
 Reports = dict[str, list[dict[str, Any]]]
 
 
@@ -98,7 +100,13 @@ def main() -> None:
                 results[name][arm] = []
                 for seed in range(options.seeds):
                     out = folder / "runs" / f"{name}-{arm}-{seed}"
-                    measure = partial(run, path, {**changes, "seed": seed}, out, launcher)
+                    measure = partial(
+                        run,
+                        path,
+                        {**changes, **TUNED.get((name, arm), {}), "seed": seed},
+                        out,
+                        launcher,
+                    )
                     results[name][arm].append(kept(out.with_suffix(".json"), measure))
     header = ["table", "metric", *ARMS, "coreset bytes", "accurate bytes", "targets"]
     print(markdown(header, [row(name, reports) for name, reports in results.items()]))

@@ -50,6 +50,8 @@ def test_frames_give_the_files_result_inside_an_event_loop(folder, launcher, fro
 
     run = asyncio.run(as_in_jupyter())
     assert run.metrics == from_files.metrics
+    run = vfl.Run(run.folder.rename(folder / "moved"))
+    assert run.predict(run.rows["id"][:1], launcher=launcher)["status"].to_list() == ["ok"]
     assert run.selection.equals(from_files.selection)
     assert run.selection.shape == (200, 2)
     assert run.selection["weight"].sum() == run.report["rows"]["train"]
@@ -59,6 +61,8 @@ def test_predict_on_listed_ids_and_other_data(folder, launcher, from_files):
     known = from_files.rows["id"][:3].to_list()
     predictions = from_files.predict([*known, "nobody"], launcher=launcher)
     assert predictions["status"].to_list() == ["ok", "ok", "ok", "unmatched"]
+    with pytest.raises(vfl.VflError, match="no party 'c2'"):
+        from_files.predict(known, data={"c2": folder / "c1.parquet"}, launcher=launcher)
     later = pd.read_parquet(folder / "c1.parquet").query("id != @known[0]")
     again = from_files.predict(pd.Series(known), data={"c1": later}, launcher=launcher)
     assert again["status"].to_list() == ["unmatched", "ok", "ok"]

@@ -1,5 +1,7 @@
 """What each party is sent, checked on the messages themselves."""
 
+import shutil
+
 import numpy as np
 import polars as pl
 import pytest
@@ -122,9 +124,11 @@ def test_label_sets_that_randomise_alike_give_clients_the_same_messages(tmp_path
                 target, labels, table["id"], everyone, 1.0, secret, "default", edges
             ).strata
 
-        def messages(labels):
+        def messages(labels, forget=True):
             table.with_columns(y=labels).write_parquet(owner["data"])
             tap.clear()
+            if forget:
+                shutil.rmtree(running.state("label_owner").ledger("default"), ignore_errors=True)
             running.train(select={"size": 100}, train={"stop": "validation"})
             mine = [m for m in tap if m.source == OWNER and m.target > OWNER and m.stage >= SELECT]
             return [(m.target, m.message) for m in mine if not isinstance(m.message, MixKey)]
@@ -135,4 +139,6 @@ def test_label_sets_that_randomise_alike_give_clients_the_same_messages(tmp_path
         told = messages(first)
         assert any(isinstance(message, Gradients) for _, message in told)
         assert messages(second) == told
+        # An id's first response stands, or a new one would prove that its label has changed.
+        assert messages(other, forget=False) == told
         assert messages(other) != told

@@ -61,7 +61,7 @@ def test_both_inputs_together_beat_either_alone():
     assert squared_error(both) < 0.15
     assert squared_error(no_bits) == pytest.approx(0.25, abs=0.1)
     assert squared_error(only_bits) == pytest.approx(1, abs=0.15)
-    assert [p.uses_signatures for p in (both, no_bits, only_bits)] == [True, False, True]
+    assert ["signatures" in p.curves for p in (both, no_bits, only_bits)] == [True, False, True]
     assert set(both.curves) == {"signatures", "activations", "activations, gently"}
 
 

@@ -162,18 +162,11 @@ def test_the_full_objective_counts_against_the_policy(tmp_path):
             running.train(**solved(1, size=50, full_objective=True))
 
 
-def test_more_than_two_classes_and_noise_are_refused(tmp_path):
+def test_more_than_two_classes_are_refused(tmp_path):
     values = make_tables(tmp_path / "a", 200, classes=3)
     with (
         federation(tmp_path / "a", values) as running,
         pytest.raises(ConfigError, match="needs two classes"),
-    ):
-        running.train(**solved(1))
-    values = make_tables(tmp_path / "b", 200)
-    values["local"]["clients"]["c1"]["noise"] = 0.5
-    with (
-        federation(tmp_path / "b", values) as running,
-        pytest.raises(RefusedError, match="c1: it adds noise"),
     ):
         running.train(**solved(1))
 

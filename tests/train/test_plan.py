@@ -1,11 +1,9 @@
 import numpy as np
-import polars as pl
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from vfl.config.job import Job
-from vfl.train.noise import Noise
 from vfl.train.plan import epochs, make_plan
 from vfl.train.stopping import should_stop
 
@@ -45,11 +43,3 @@ def test_rotating_takes_fresh_rows_in_each_epoch():
 )
 def test_stopping(rule, losses, validation, stops):
     assert should_stop(rule, losses, validation) is stops
-
-
-def test_noise_is_standard_and_belongs_to_the_id():
-    ids, rows = pl.Series([str(n) for n in range(4000)]), np.arange(4000)
-    noise = Noise(b"secret", ids, rows).fixed(rows, 6)
-    np.testing.assert_allclose(np.cov(noise.T), np.eye(6), atol=0.07)
-    np.testing.assert_array_equal(Noise(b"secret", ids, rows[::-1]).fixed(rows[:1], 6), noise[-1:])
-    assert not np.allclose(Noise(b"other", ids, rows).fixed(rows, 6), noise)

@@ -55,6 +55,8 @@ def test_by_column(tmp_path):
         {"val"},
         {"TEST"},
     ]
+    two_parts = TABLE.with_columns(pl.col("fold").replace("val", "train"))
+    assert [len(part) for part in parts(tmp_path, two_parts, part="fold")] == [674, 75, 250]
     with pytest.raises(DataError, match="must say train, validation or test"):
         parts(tmp_path, part="person")
 

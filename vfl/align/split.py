@@ -79,4 +79,4 @@ def parts_by_name(names: pl.Series) -> np.ndarray:
     if parts.null_count():
         detail = f"{names.name!r} holds {names.filter(parts.is_null())[0]!r}"
         raise DataError("its `part` column must say train, validation or test", detail)
-    return parts.to_numpy()
+    return parts.to_numpy(writable=True)

@@ -15,6 +15,7 @@ from vfl.config.experiment import LOCAL_OWNER
 from vfl.config.loading import validate
 from vfl.config.source import Source
 from vfl.data.table import read_ids
+from vfl.errors import ConfigError
 from vfl.local.kits import local_data
 from vfl.local.launcher import Launcher
 from vfl.local.runs import experiment_of, model_folder, scorer
@@ -56,7 +57,7 @@ class Run:
 
     def predict(
         self,
-        ids: "Data | Iterable[str | int]",
+        ids: "Data | Iterable[Any]",
         *,
         data: Mapping[str, Data] | None = None,
         launcher: Launcher | None = None,
@@ -76,12 +77,19 @@ class Run:
                 for number, (name, table) in enumerate((data or {}).items())
             }
             if not isinstance(ids, str | PathLike) and not hasattr(ids, "columns"):
-                ids = pl.DataFrame({self._key[0]: pl.Series(values=ids, strict=False)})
+                ids = self._id_frame(ids)
             source = {"data": _as_file(ids, scratch / "ids.parquet"), "id": self._key}
             asked = read_ids(validate(Source, source, "ids"))
             experiment = experiment_of(self.folder, changes)
             with scorer(experiment, self.folder, started, warn=warnings.warn) as model:
                 return with_key_columns(model.predict(asked), self._key)
+
+    def _id_frame(self, ids: Any) -> pl.DataFrame:
+        if len(self._key) == 1:
+            return pl.Series(self._key[0], ids, strict=False).to_frame()
+        if not all(isinstance(key, tuple | list) and len(key) == len(self._key) for key in ids):
+            raise ConfigError(f"give each id as a tuple of ({', '.join(self._key)})")
+        return pl.DataFrame(list(ids), self._key, orient="row", strict=False)
 
 
 def _as_file(data: Any, spill: Path) -> Path:

@@ -72,7 +72,7 @@ class Sample:
 
 def column_exposure(part: Part, record: Arrays, what_if: bool) -> ColumnExposure:
     widths = {one.column: len(one.names) for one in part.design.preprocessor.encodings}
-    sample, cut = Sample(record["features"], widths), len(part.noise_scale)
+    sample, cut = Sample(record["features"], widths), part.design.cut
     sent: Arrays = {kind: record[kind] for kind in ("signatures", "activations") if kind in record}
     if len(sent) > 1:
         sent["both"] = np.hstack(list(sent.values()))

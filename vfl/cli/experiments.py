@@ -70,8 +70,13 @@ def split(
     ] = None,
     seed: Annotated[int | None, typer.Option(help="For random and dirichlet. [default: 0]")] = None,
     task: Annotated[str | None, typer.Option(help="[default: judged by the label]")] = None,
+    assignments: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="How to read it, as in encoding=cp1252."),
+    ] = None,
 ) -> None:
     """Cut one table into party files and a runnable experiment."""
+    from vfl.config.loading import overridden, parse_assignments
     from vfl.data.partition import partition
 
     if (alpha is not None and by != "dirichlet") or (seed is not None and by == "ranges"):
@@ -94,6 +99,7 @@ def split(
         alpha=1.0 if alpha is None else alpha,
         seed=seed or 0,
         task=task,
+        reading=overridden({}, parse_assignments(assignments or [])),
     )
     typer.echo(f"Wrote {experiment} and the parties' tables. Next: vfl run {experiment} --out RUN")
 

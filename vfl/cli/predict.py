@@ -20,6 +20,7 @@ def predict(
     id: Annotated[
         list[str] | None, typer.Option(help="Its id column. [default: the label owner's]")
     ] = None,
+    encoding: Annotated[str, typer.Option(help="Its encoding, if it is text.")] = "utf-8",
     config: OwnerFile = None,
     dataset: DatasetName = None,
     assignments: Assignments = None,
@@ -37,7 +38,7 @@ def predict(
         if out.is_dir():
             raise ConfigError(f"{out} is a folder; name the file to write")
         key = id or target.key
-        asked = read_ids(validate(Source, {"data": ids, "id": key}, "--ids"))
+        asked = read_ids(validate(Source, {"data": ids, "id": key, "encoding": encoding}, "--ids"))
         with target.scorer() as scorer:
             predictions = scorer.predict(asked)
     export(with_key_columns(predictions, key), out)

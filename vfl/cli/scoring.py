@@ -56,7 +56,9 @@ def chosen(
         yield _deployed(model, config, dataset, assignments or [])
         return
     if dataset:
-        raise ConfigError("--dataset needs --config; for a run, use --set local.PARTY.data=FILE")
+        raise ConfigError(
+            "--dataset needs --config; for a run, use --set local.clients.NAME.data=FILE"
+        )
     if not Path(model).is_dir():
         raise ConfigError(f"{model} is not the folder of a run; a deployed model needs --config")
     with Launcher() as launcher:

@@ -10,7 +10,7 @@ from vfl.config.job import Scoring
 from vfl.config.party import ClientConfig
 from vfl.party.attempt import Attempt
 from vfl.party.part import Part
-from vfl.party.policy import admit_matching, admit_placement, refusal
+from vfl.party.policy import admit_matching, admit_placement, limit, refusal
 from vfl.party.scorer import PartScorer
 from vfl.party.tables import read_dataset
 from vfl.party.watch import Watch
@@ -59,11 +59,11 @@ def _answer(
 
     journal = RowJournal(attempt.state.ledger(scoring.dataset))
     secret = attempt.secret("ledger", scoring.dataset)
-    allowance = None if policy.scoring_rows == "all" else policy.scoring_rows
+    allowance = limit(policy.scoring_rows)
 
     def charged(rows: np.ndarray) -> np.ndarray:
         journal.charge(table.ids.gather(rows), secret, allowance)
         return rows
 
-    scorer = PartScorer(attempt, job, dataset, part, table)
+    scorer = PartScorer(attempt, job, dataset, table, part)
     scorer.send(attempt.link, map(charged, queries(table.ids, method)))

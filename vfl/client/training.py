@@ -1,10 +1,8 @@
 """A training job at a client."""
 
-import numpy as np
-import polars as pl
-
 from vfl.align import match_at_client
 from vfl.align.split import Alignment
+from vfl.client.gate import PolicyGate
 from vfl.config.job import Job
 from vfl.config.party import ClientConfig
 from vfl.party.attempt import Attempt
@@ -13,7 +11,6 @@ from vfl.party.policy import admit_training, row_allowance
 from vfl.party.tables import read_dataset
 from vfl.storage.checkpoints import ALIGNED
 from vfl.storage.files import Arrays
-from vfl.storage.ledgers import RowLedger
 from vfl.train.record import write_record
 from vfl.transport.handshake import greet
 from vfl.transport.session import OWNER
@@ -28,7 +25,6 @@ def train(attempt: Attempt[ClientConfig]) -> None:
     admit_training(config.policy, job, attempt.credentials.roster)
     table = read_dataset(dataset, dataset.encoders)
     allowance = row_allowance(config.policy, job, len(table.ids))
-    ledger = RowLedger(state.ledger(job.dataset), attempt.secret("ledger", job.dataset), allowance)
     fingerprint = table.fingerprint()
     greet(link, attempt.credentials, has_columns=True)
     saved = attempt.resume(fingerprint)
@@ -39,17 +35,9 @@ def train(attempt: Attempt[ClientConfig]) -> None:
 
     link.enter(ALIGN)
     rows = Alignment(**saved.stage(ALIGNED, align))
-
-    def ids_of(*parts: np.ndarray) -> pl.Series:
-        return table.ids.gather(rows.index[np.concatenate(parts)])
-
-    if job.predicts_from_activations:  # refuse now, before signatures leave, what cannot fit
-        train = len(rows.train)
-        chosen = train if job.exposes_all_training_rows else job.select.rows(train)
-        ledger.foresee(ids_of(rows.validation, rows.test), ids_of(rows.train), chosen)
-
-    holder = Holder(attempt, link, job, dataset, table)
-    part, record = holder.train(rows, saved, lambda exposed: ledger.charge(ids_of(exposed)))
+    gate = PolicyGate(attempt, job, table.ids, rows, allowance)
+    holder = Holder(attempt, job, dataset, table, link, gate)
+    part, record = holder.fit(holder.prepare(rows), rows, saved)
     with state.new_model(attempt.order.model, attempt.order.version) as folder:
         part.write(folder)
         write_record(folder, record)

@@ -10,6 +10,7 @@ from pydantic import (
     BaseModel,
     ConfigDict,
     StringConstraints,
+    TypeAdapter,
     ValidationInfo,
     model_validator,
 )
@@ -31,6 +32,7 @@ LocalPath = Annotated[Path, AfterValidator(beside_file)]
 
 # Names of parties, data sets, jobs and models become folder names and certificate subjects.
 Name = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9][A-Za-z0-9_.-]{0,63}$")]
+NAMES = TypeAdapter(list[Name])
 
 
 class Settings(BaseModel):

@@ -202,6 +202,9 @@ class Job(Common):
             raise ValueError(f"`refit: selected` needs a fixed selection, which {method} is not")
         if self.refit == "signatures" and method != "hacore":
             raise ValueError("`refit: signatures` needs select.method hacore")
+        if self.refit == "signatures":
+            self.refuse(["codec"], "when no activations are sent")
+            self.model.refuse(["cut"], "when no activations are sent", "model.")
         if not self.trains:
             given = {key for key in ("epochs", "steps") if getattr(self.train, key) == 0}
             self.train.refuse(_SPLITNN_ONLY - given, "without SplitNN steps", "train.")

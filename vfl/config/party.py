@@ -53,7 +53,7 @@ class Dataset(Source):
     max_cut: int = Field(MAX_CUT, ge=1, le=MAX_CUT)
     """The most activations per row that this party sends, whatever the job asks."""
     noise: float = Field(0, ge=0)
-    """Gaussian noise on activations, as a multiple of their standard deviation."""
+    """The standard deviation of noise added to the prepared columns, whose own is at most 1."""
 
 
 class LabelledDataset(Dataset):
@@ -93,8 +93,10 @@ class Policy(Settings):
 
 
 class ClientPolicy(Policy):
-    signature_bits: int = Field(SIGNATURE_BITS, ge=0)
-    """The longest signature."""
+    signature_bits: Allowance = SIGNATURE_BITS
+    """The longest signature, and the most bits of a row that this party sends over all jobs."""
+    cut: Allowance | None = None
+    """The most activations a row. Left out: as many as a job gets that does not set its cut."""
     rows: Allowance | None = None
     """Distinct rows of a data set whose activations may leave in training, over all jobs."""
     scoring_rows: Allowance = 0

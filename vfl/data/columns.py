@@ -66,7 +66,7 @@ class Column:
 
     def text(self) -> pl.Series:
         """Class labels or groups in their own spelling."""
-        text = as_text(self._scalars(self.raw()))
+        text = _whole(as_text(self._scalars(self.raw())))
         if self._declared != "category" and not self._file.has_nulls:
             text = self._without_missing(text)
         distinct = text.drop_nulls().unique(maintain_order=True)
@@ -202,8 +202,7 @@ class Feature(Column):
 
     def _categories(self, cells: pl.Series) -> pl.Series:
         distinct = cells.unique().drop_nulls()
-        # Software that has no whole numbers with gaps writes the code 7 as 7.0.
-        names = as_text(distinct).str.replace(r"^(-?\d+)\.0$", "${1}")
+        names = _whole(as_text(distinct))
         if self._declared != "category":
             names = without(names, NULL_WORDS)
         spelled = distinct.cast(pl.String)
@@ -248,3 +247,8 @@ def _has_values(cells: pl.Series) -> bool:
 
 def _all_booleans(cells: pl.Series) -> bool:
     return _values(cells).drop_nulls().str.to_lowercase().is_in([*_TRUE, *_FALSE]).all()
+
+
+def _whole(names: pl.Series) -> pl.Series:
+    """Software that has no whole numbers with gaps writes the code 7 as 7.0."""
+    return names.str.replace(r"^(-?\d+)\.0$", "${1}")

@@ -17,6 +17,11 @@ class Features:
         self._frame = frame
         self._index = index
 
+    @property
+    def clean(self) -> "Features":
+        """These features without any noise."""
+        return Features(self._frame, self.preprocessor, self._index)
+
     def __len__(self) -> int:
         return len(self._index)
 

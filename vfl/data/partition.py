@@ -1,16 +1,19 @@
 """Cutting one table into party files and an experiment that runs on them."""
 
+import logging
 import math
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
-from typing import Literal
+from typing import Any, Literal
 
 import numpy as np
 import polars as pl
 from pydantic import TypeAdapter, ValidationError
 
 from vfl.config.base import Name, suggestion
+from vfl.config.experiment import LOCAL_OWNER
+from vfl.config.loading import validate
 from vfl.config.source import Source
 from vfl.data.experiment_files import write_experiment
 from vfl.data.files import open_table
@@ -19,9 +22,10 @@ from vfl.data.numbers import count_numbers
 from vfl.data.table import Table, read_table
 from vfl.errors import ConfigError
 
+log = logging.getLogger(__name__)
+
 Cut = Literal["ranges", "random", "dirichlet"]
 
-LABEL_OWNER = "label_owner"
 _CUTS = ("ranges", "random", "dirichlet")
 _TASKS = ("classification", "regression", "clustering")
 _FEW_CLASSES = 12
@@ -40,35 +44,46 @@ def partition(
     alpha: float = 1.0,
     seed: int = 0,
     task: str | None = None,
+    reading: Mapping[str, Any] = {},
 ) -> Path:
     """Write a Parquet file for each party and `out`/experiment.yaml, whose path is returned.
 
     The parties named in `columns` get those columns. The other columns are dealt to the rest of
     the `clients`: in equal ranges, in equal numbers at random, or at random in numbers drawn from
-    a Dirichlet distribution, which is the more uneven the smaller `alpha` is.
+    a Dirichlet distribution, which is the more uneven the smaller `alpha` is. `reading` holds
+    options of `Source`.
     """
     named = dict(columns or {})
     _check_settings(named, by, alpha, seed, task)
-    source = Source(data=table, exclude=list(drop))
+    source = validate(Source, {**reading, "data": table, "exclude": list(drop)}, "the table")
     with open_table(source, [label]) as file:
         header = file.header
         label = header.names[header.find(label, "the label column")]
         key = _key(header, id, label, drop)
+        declared = (name for name, kind in source.types.items() if kind == "category")
+        categories = {header.names[header.find(name)] for name in declared}
         data = read_table(file, key, {label: "text"})
         task = task or _infer_task(data.reserved[label])
         if task == "regression":
-            data.reserved = read_table(file, [], {label: "number"}, types={}).reserved
+            data.reserved = read_table(file, key, {label: "number"}, types={}).reserved
 
     named = {party: [_feature(header, data, name) for name in named[party]] for party in named}
     shares = _assign(data.features.columns, named, clients, by, alpha, seed)
     id_name = key[0] if key else "row_id" if label.lower() == "id" else "id"
     whole = pl.DataFrame([data.ids.rename(id_name), *data.reserved, *data.features])
     whole = whole.cast({pl.Categorical: pl.String})
-    tables = {f"{LABEL_OWNER}.parquet": whole[[id_name, label, *shares.pop(LABEL_OWNER, [])]]}
+    tables = {f"{LOCAL_OWNER}.parquet": whole[[id_name, label, *shares.pop(LOCAL_OWNER, [])]]}
     tables |= {f"{name}.parquet": whole[[id_name, *share]] for name, share in shares.items()}
+
+    def dataset(party: str) -> dict[str, Any]:
+        # Parquet keeps every type but this one: codes such as postcodes would be read as numbers.
+        file = f"{party}.parquet"
+        codes = {name: "category" for name in tables[file].columns if name in categories}
+        return {"data": file, "id": id_name} | ({"types": codes} if codes else {})
+
     local = {
-        "label_owner": {"data": f"{LABEL_OWNER}.parquet", "id": id_name, "label": label},
-        "clients": {name: {"data": f"{name}.parquet", "id": id_name} for name in shares},
+        "label_owner": {**dataset(LOCAL_OWNER), "label": label},
+        "clients": {name: dataset(name) for name in shares},
     }
     comment = "One table, cut by column between the parties below."
     return write_experiment(out, tables, {"task": task, "local": local}, comment)
@@ -90,7 +105,7 @@ def _check_settings(
             raise ConfigError(
                 f"{party!r} is not a party name: use letters, digits, _ and -"
             ) from None
-        if not share and party != LABEL_OWNER:
+        if not share and party != LOCAL_OWNER:
             raise ConfigError(f"{party} is given no columns")
 
 
@@ -139,7 +154,7 @@ def _assign(
     if twice := [name for name in given if given.count(name) > 1]:
         raise ConfigError("a column is given twice", repr(twice[0]))
     rest = [name for name in features if name not in given]
-    named_clients = len(named.keys() - {LABEL_OWNER})
+    named_clients = len(named.keys() - {LOCAL_OWNER})
     clients = named_clients if clients is None else clients
     if clients < max(1, named_clients):
         raise ConfigError(f"the number of clients must be at least {max(1, named_clients)}")
@@ -147,6 +162,10 @@ def _assign(
     if unnamed > len(rest):
         raise ConfigError(f"{len(rest)} columns are too few for {unnamed} clients")
     if not unnamed:
+        if rest:
+            log.warning(
+                "no party is given these columns, so they are left out: %s", ", ".join(rest)
+            )
         return dict(named)
     numbered = (f"client{i}" for i in range(1, clients + 1))
     names = [name for name in numbered if name not in named][:unnamed]

@@ -9,8 +9,9 @@ from vfl.config.job import Job
 from vfl.config.party import LabelledDataset, OwnerConfig
 from vfl.config.select import PrecomputedRows
 from vfl.errors import ConfigError, RefusedError
-from vfl.labels.protection import TrainingLabels, plain_labels, randomised_labels
+from vfl.labels.protection import TrainingLabels, from_responses, plain_labels, randomised_labels
 from vfl.labels.target import Target
+from vfl.maths.prf import derive, keyed_hash
 from vfl.storage.ledgers import LabelLedger
 from vfl.storage.state import State
 
@@ -65,4 +66,6 @@ class LabelGuard:
             target, labels, ids, train, job.epsilon, secret, job.dataset, edges
         )
         self._ledger.charge(setting, job.epsilon, released.edges)
-        return released
+        keys = keyed_hash(derive(secret, "responses"), ids)[:, 0]
+        responses = self._ledger.first_responses(setting, keys, released.strata)
+        return from_responses(target, responses, released.edges)

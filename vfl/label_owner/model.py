@@ -21,15 +21,13 @@ from vfl.party.policy import admit_matching, admit_placement
 from vfl.party.scorer import PartScorer
 from vfl.party.tables import read_dataset
 from vfl.train.forward import Receiver
-from vfl.train.modules import torch_threads
+from vfl.train.modules import threads_for, torch_threads
 from vfl.transport.handshake import greet
 from vfl.transport.link import Link
 from vfl.transport.session import SERVER
 from vfl.transport.tokens import TokenSet
 from vfl.wire.instruction_pb2 import Instruction
 from vfl.wire.session_pb2 import Ack
-
-THREADED_ROWS = 100_000  # fewer gain nothing from threads, which are slow on busy cores
 
 T = TypeVar("T")
 # From distinct ids to the positions, in id order, of those that every client holds.
@@ -82,7 +80,7 @@ class StoredModel:
         attempt, link = self._attempt, self._attempt.link
         own = None
         if self.part and table:
-            own = _OwnColumns(PartScorer(attempt, self.job, self.dataset, self.part, table))
+            own = _OwnColumns(PartScorer(attempt, self.job, self.dataset, table, self.part))
         greet(link, attempt.credentials, has_columns=own is not None)
 
         def lead() -> T:
@@ -107,7 +105,7 @@ class StoredModel:
         predictions, done = np.empty((rows, classes) if classes else rows, np.float32), 0
         if not rows:
             link.gather(Ack)  # without their word, a holder's table might be out of date
-        with torch_threads(self._attempt.config.threads if rows >= THREADED_ROWS else 1):
+        with torch_threads(threads_for(rows, self._attempt.config.threads)):
             for block in map(self.head.predictor.predict, receiver.blocks(rows)):
                 predictions[done : done + len(block)] = block
                 done += len(block)

@@ -21,11 +21,10 @@ from vfl.learning.refit import Inputs, Predictor, fit_predictor
 from vfl.storage.files import Arrays
 from vfl.train.base import balancing_weights
 from vfl.train.forward import Receiver
-from vfl.train.modules import custom_module, torch_threads
+from vfl.train.modules import custom_module, threads_for, torch_threads
 from vfl.train.record import recorded
 from vfl.wire.federation_pb2 import EVALUATE, REFIT
 
-THREADED_ROWS = 100_000  # on fewer, more threads only get in each other's way
 BASELINE_ROWS, BASELINE_CELLS, BASELINE_CLASSES = 10_000, 300_000, 32
 
 
@@ -116,7 +115,7 @@ class _Ending:
         validation = receiver.receive(len(rows.validation))
         balanced = job.train.class_weights == "balanced"
         most_rows = max(len(pair[1]) for pair in (activations, signatures) if pair)
-        with torch_threads(attempt.config.threads if most_rows >= THREADED_ROWS else 1):
+        with torch_threads(threads_for(most_rows, attempt.config.threads)):
             predictor = fit_predictor(
                 self.target,
                 activations=activations,

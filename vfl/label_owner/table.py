@@ -75,6 +75,12 @@ def draw_split(dataset: LabelledDataset, job: Job, table: Table, index: np.ndarr
         column = ids
     if dataset.part:
         parts = parts_by_name(column)
+        if not (parts == 1).any():
+            train = np.flatnonzero(parts == 0)
+            drawn = train[np.argsort(hashed(ids.gather(train), job.seed))]
+            parts[drawn[: round(job.split.validation * len(train))]] = 1
+        elif "validation" in job.split.model_fields_set:
+            raise ConfigError("split.validation has no effect, since its table names those rows")
     else:
         positions = column.to_numpy() if dataset.time else hashed(column, job.seed)
         parts = parts_in_order(positions, job.split)

@@ -1,7 +1,5 @@
 """A training job at the label owner: admission, alignment, the task's stages, and storage."""
 
-import logging
-
 import polars as pl
 
 from vfl.align import match_at_owner
@@ -12,6 +10,7 @@ from vfl.data.features import Features
 from vfl.data.table import Table
 from vfl.errors import ConfigError, DataError
 from vfl.label_owner.clustering import cluster
+from vfl.label_owner.doubts import doubts
 from vfl.label_owner.guard import LabelGuard
 from vfl.label_owner.leading import Leader
 from vfl.label_owner.own_columns import beside
@@ -19,9 +18,10 @@ from vfl.label_owner.results import Results
 from vfl.label_owner.supervised import learn, with_baseline
 from vfl.label_owner.table import draw_split, has_columns, read_labelled
 from vfl.party.attempt import Attempt
-from vfl.party.holder import Holder
+from vfl.party.holder import Gate, Holder
 from vfl.party.part import Part
 from vfl.party.policy import admit_training
+from vfl.party.scorer import warn
 from vfl.select.precomputed import read_rows
 from vfl.storage.checkpoints import ALIGNED
 from vfl.storage.files import Arrays
@@ -33,8 +33,6 @@ from vfl.wire.federation_pb2 import ALIGN, PREPARE
 from vfl.wire.instruction_pb2 import Instruction
 from vfl.wire.jobs_pb2 import Tally
 from vfl.wire.session_pb2 import Ack
-
-log = logging.getLogger(__name__)
 
 LEAST_ROWS = 20
 SMALL_OVERLAP = 0.1
@@ -65,14 +63,15 @@ def train(attempt: Attempt[OwnerConfig]) -> None:
         return cluster(leader, labels) if job.task == "clustering" else learn(leader, guard, labels)
 
     def hold(seat: Link) -> None:
-        holder = Holder(attempt, seat, job, dataset, table)
+        holder = Holder(attempt, job, dataset, table, seat, Gate())
         features = holder.prepare(rows)
-        part, _ = holder.fit(features, rows, saved.beside("columns"), lambda _: None)
+        part, _ = holder.fit(features, rows, saved.beside("columns"))
         own.append((features, part))
 
     results = beside(link, lead, hold if holds else None).counting(labelled)
     if own and job.task != "clustering":
         results = with_baseline(results, own[0][0], labels, rows, job.seed)
+    warn(attempt, list(doubts(results.report)))
     _store(attempt, attempt.manifest(job, fingerprint), results, [part for _, part in own])
 
 
@@ -80,6 +79,8 @@ def _refuse_unused(dataset: LabelledDataset, job: Job, holds: bool) -> None:
     solved = job.trainer != "neural" and job.refit == "none"
     if dataset.top and (solved or job.predicts_on_server or not job.predicts_from_activations):
         raise ConfigError("its own top model has no place in this job")
+    if dataset.part and "test" in job.split.model_fields_set:
+        raise ConfigError("split.test has no effect, since a column of its table names the parts")
     if not holds and (dataset.bottom or dataset.noise or dataset.max_cut < MAX_CUT):
         raise ConfigError("it has no columns, so its bottom, noise and max_cut have no effect")
 
@@ -95,8 +96,7 @@ def _align(
         raise DataError(f"the parties have {count} ids in common, and need {LEAST_ROWS}{hint}")
     if len(index) < SMALL_OVERLAP * len(ids):
         warning = f"only {len(index):,} of the {len(ids):,} labelled ids were matched{hint}"
-        log.warning("job %s: %s", attempt.order.id, warning)
-        attempt.state.note_warnings(attempt.order.id, [warning])
+        warn(attempt, [warning])
     rows = draw_split(dataset, job, table, index)
     rows.announce(attempt.link)
     return vars(rows)

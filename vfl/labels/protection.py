@@ -61,7 +61,7 @@ def randomised_labels(
     if target.task == "classification":
         noise_key = prf.derive(key, "classes", *target.classes)
         classes = _respond(target.encode(labels), target.outputs, ids, epsilon, noise_key)
-        return TrainingLabels(classes, classes, target.outputs, None)
+        return from_responses(target, classes, None)
 
     amounts = labels.cast(pl.Float64).to_numpy()
     if edges is None:
@@ -72,9 +72,19 @@ def randomised_labels(
     noise_key = prf.derive(key, "bins", *map(float, edges))
     true_bins = np.searchsorted(edges, amounts)
     bins = _respond(true_bins, count, ids, (1 - _EDGE_SHARE) * epsilon, noise_key)
+    return from_responses(target, bins, edges)
+
+
+def from_responses(
+    target: Target, responses: np.ndarray, edges: list[float] | None
+) -> TrainingLabels:
+    """Labels to train on, given randomised classes, or randomised bins and their `edges`."""
+    if edges is None:
+        return TrainingLabels(responses, responses, target.outputs, None)
     # Standardise as if the bins were equally full, which needs no look at the labels.
-    values = (bins - (count - 1) / 2) / np.arange(count).std()
-    return TrainingLabels(values.astype(np.float32), bins, 1, edges)
+    bins = np.arange(len(edges) + 1)
+    values = (responses - bins.mean()) / bins.std()
+    return TrainingLabels(values.astype(np.float32), responses, 1, edges)
 
 
 def _respond(

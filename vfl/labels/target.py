@@ -85,8 +85,8 @@ def _classes(labels: pl.Series) -> list[str]:
     names = _spelled(labels.unique())
     if len(names) > MAX_CLASSES:
         raise DataError(
-            f"the label has {len(names):,} classes and the limit is {MAX_CLASSES:,}; "
-            "for a quantity, set task: regression"
+            f"the label has over {MAX_CLASSES:,} classes; for a quantity, set task: regression",
+            f"it has {len(names):,}",
         )
     names = names.sort()
     alike = names.filter(names.str.to_lowercase().is_duplicated())

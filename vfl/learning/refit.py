@@ -81,7 +81,6 @@ class Predictor:
         self._blend = np.array(description.blend, np.float32)
         self.calibration = description.calibration
         self.curves = description.curves
-        self.uses_signatures = any(head.source == "signatures" for head in heads)
 
     def predict(self, inputs: Inputs) -> np.ndarray:
         """Probabilities [n, classes] or standardised values [n], as float32."""

@@ -7,7 +7,6 @@ from typing import Any
 from vfl.config.experiment import LOCAL_OWNER, LOCAL_SERVER, Experiment, Local
 from vfl.config.party import cores
 from vfl.config.roster import Member, Role, Roster
-from vfl.config.select import MAX_BITS
 from vfl.environment import user_cache
 from vfl.errors import ConfigError
 from vfl.storage.files import write_yaml
@@ -16,7 +15,7 @@ from vfl.transport.authority import Authority
 LIFETIME = timedelta(days=30)
 # One person holds all the data here, so the policies permit everything.
 _ANY_JOB = {"align": ["keyed", "ecdh"], "top": ["label_owner", "server"], "methods": "all"}
-_CLIENT_POLICY = {**_ANY_JOB, "signature_bits": MAX_BITS, "rows": "all", "scoring_rows": "all"}
+_CLIENT_POLICY = _ANY_JOB | dict.fromkeys(["signature_bits", "cut", "rows", "scoring_rows"], "all")
 _OWNER_POLICY = {**_ANY_JOB, "label_epsilon": "off"}
 
 

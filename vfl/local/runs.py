@@ -1,6 +1,6 @@
 """A run folder: training into it, and scoring with what it holds.
 
-RUN/experiment.yaml   the settings, with absolute paths
+RUN/experiment.yaml   the settings
 RUN/report.json       the label owner's report, and the daemons' process ids
 RUN/report.html       the same as a page
 RUN/logs/NAME.log
@@ -8,6 +8,7 @@ RUN/parties/NAME/     each party's state, as a deployed daemon keeps it
 """
 
 import itertools
+import re
 from collections.abc import Callable, Iterator, Mapping
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,8 +16,10 @@ from typing import Any
 
 import polars as pl
 
+from vfl.config.base import suggestion
 from vfl.config.experiment import LOCAL_OWNER, Experiment
-from vfl.config.loading import load
+from vfl.config.loading import load, overridden, validate
+from vfl.config.source import file_format
 from vfl.errors import ConfigError
 from vfl.local.federation import Show, local_federation, party_state
 from vfl.local.kits import roles
@@ -54,7 +57,7 @@ def train(
     claim_folder(run)
     for path, frame in frames.items():
         write_frame(path, frame)
-    write_yaml(run / EXPERIMENT, experiment.model_dump(mode="json", exclude_unset=True))
+    write_yaml(run / EXPERIMENT, _portable(experiment, run))
     for name in names:
         # With all data on one machine there is nothing to hide, and experiments should repeat.
         party_state(run, name).plant_secret(derive(b"vfl run", experiment.seed, name))
@@ -69,16 +72,41 @@ def train(
     return report
 
 
+def _datasets(values: dict[str, Any]) -> dict[str, dict[str, Any]]:
+    return {LOCAL_OWNER: values["local"][LOCAL_OWNER], **values["local"]["clients"]}
+
+
+def _portable(experiment: Experiment, run: Path) -> dict[str, Any]:
+    """The experiment's values, in which tables inside the run's folder can move with it."""
+    values = experiment.model_dump(mode="json", exclude_unset=True)
+    for dataset in _datasets(values).values():
+        if Path(dataset["data"]).is_relative_to(run.absolute()):
+            dataset["data"] = str(Path(dataset["data"]).relative_to(run.absolute()))
+    return values
+
+
 def experiment_of(run: Path, changes: Mapping[str, Any] | None = None) -> Experiment:
     """The experiment of a finished run. `changes` may point its parties at other data."""
     if not (run / REPORT).is_file() or not (run / EXPERIMENT).is_file():
         raise ConfigError(f"{run} is not the folder of a finished run")
     for key in changes or {}:
-        if key.partition(".")[0] not in ("local", "align", "timeout"):
+        if not re.match(r"local\.(label_owner|clients\.[^.]+)\.|local\.cache$|align|timeout$", key):
             raise ConfigError(
-                f"{key} was fixed in training; only local, align and timeout can change"
+                f"{key} cannot be set here; only a party's data set, align and timeout can"
             )
-    return load(Experiment, run / EXPERIMENT, changes)
+    stored = load(Experiment, run / EXPERIMENT).model_dump(mode="json", exclude_unset=True)
+    before, given = (
+        _datasets(stored),
+        overridden({"local": {LOCAL_OWNER: {}, "clients": {}}}, changes or {}),
+    )
+    for name, change in _datasets(given).items():
+        if name not in before:
+            raise ConfigError(f"the run has no party {name!r}; {suggestion(name, before)}")
+        data = change.get("data") if isinstance(change, dict) else None
+        if data and file_format(Path(data)) != file_format(Path(before[name]["data"])):
+            for key in ("separator", "encoding", "sheet"):
+                before[name].pop(key, None)
+    return validate(Experiment, overridden(stored, changes or {}), "the run")
 
 
 def model_folder(run: Path, party: str) -> Path:

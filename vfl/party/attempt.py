@@ -7,9 +7,9 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Generic, TypeVar
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 
-from vfl.config.base import Name
+from vfl.config.base import NAMES
 from vfl.config.job import Common, Job
 from vfl.config.loading import validate
 from vfl.config.party import ClientConfig, OwnerConfig
@@ -29,14 +29,13 @@ C = TypeVar("C", bound=ClientConfig | OwnerConfig)
 S = TypeVar("S", bound=Common)
 D = TypeVar("D")
 
-_NAMES = TypeAdapter(list[Name])
 _SOFTWARE = ("vfl", "torch", "numpy", "polars")
 
 
 def job_folder_name(job: wire.Job) -> str:
     """The job's id, once the names that become paths are known to be harmless."""
     try:
-        return _NAMES.validate_python([job.id, job.model, job.version])[0]
+        return NAMES.validate_python([job.id, job.model, job.version])[0]
     except ValidationError:
         raise ProtocolError("the server sent a job with a malformed name") from None
 

@@ -1,21 +1,18 @@
 """A training job at a party with columns: a client, or the label owner if it has any."""
 
-from collections.abc import Callable
 from dataclasses import dataclass
 
 import numpy as np
 
 from vfl.align.split import Alignment
 from vfl.config.job import Job
-from vfl.config.party import Dataset
 from vfl.data.features import Features
 from vfl.data.preprocessing import Preprocessor
-from vfl.data.table import Table
 from vfl.errors import DataError
 from vfl.learning.networks import weights_of
-from vfl.party.attempt import Attempt
+from vfl.maths.lsh import Hasher
+from vfl.party.columns import Columns
 from vfl.party.part import Design, Part
-from vfl.party.tables import encoded
 from vfl.select import select_at_holder
 from vfl.select.base import HolderView, Selection
 from vfl.storage.checkpoints import SELECTED, Checkpoints
@@ -25,7 +22,6 @@ from vfl.train.bottom import Bottom
 from vfl.train.clustering import send_all
 from vfl.train.forward import Sender
 from vfl.train.modules import infer
-from vfl.train.noise import Noise
 from vfl.train.record import recorded
 from vfl.train.trainers import trainer_of
 from vfl.transport.link import Link
@@ -35,46 +31,43 @@ from vfl.wire.train_pb2 import Ready
 
 SAMPLE_ROWS = 8_192
 
-Expose = Callable[
-    [np.ndarray], None
-]  # is told the rows whose values are about to leave; may refuse
+
+class Gate:
+    """Is told what is about to leave, and may refuse. This one refuses nothing."""
+
+    def cut(self, width: int, columns: int) -> None:
+        """So many activations a row would be computed from so many columns."""
+
+    def hashes(self, hasher: Hasher) -> None:
+        """Every row's bits under these hash functions would leave."""
+
+    def rows(self, rows: np.ndarray) -> None:
+        """The activations of these aligned rows would leave."""
 
 
 @dataclass(frozen=True)
-class Holder:
-    attempt: Attempt
+class Holder(Columns):
     link: Link
-    job: Job
-    dataset: Dataset
-    table: Table
+    gate: Gate
 
     def prepare(self, rows: Alignment) -> Features:
         self.link.enter(PREPARE)
-        data = self.dataset.data
-        frame, index = encoded(
-            self.table,
-            rows.index,
-            self.dataset.encoders,
-            folder=data if data.is_dir() else data.parent,
-            cache=self.attempt.cache,
-            threads=self.attempt.config.threads,
-            progress=self.link.progress,
-        )
+        frame, index = self.encoded(self.link, rows.index, self.dataset.encoders)
         features = Features(frame, Preprocessor.fit(frame, index[rows.train]), index)
         if not features.width:
-            raise DataError("it has no column that varies among the training rows")
-        return features
+            raise DataError(
+                "it has no column that varies among the training rows",
+                "a label owner can train without columns of its own by setting `include: []`",
+            )
+        return self.noisy(features, rows.index, self.dataset.noise)
 
-    def train(self, rows: Alignment, saved: Checkpoints, expose: Expose) -> tuple[Part, Arrays]:
-        return self.fit(self.prepare(rows), rows, saved, expose)
-
-    def fit(
-        self, features: Features, rows: Alignment, saved: Checkpoints, expose: Expose
-    ) -> tuple[Part, Arrays]:
+    def fit(self, features: Features, rows: Alignment, saved: Checkpoints) -> tuple[Part, Arrays]:
         """Returns this party's part of the model, and a record of what it sent."""
         link, job, dataset = self.link, self.job, self.dataset
         sample = features.sample(rows.train, SAMPLE_ROWS)
-        bottom = self._new_bottom(features, sample, rows)
+        module = trainer_of(job).new_bottom(job, dataset, sample, job.seed + link.seat)
+        bottom = Bottom(module, features, cut=infer(module, sample[:2]).shape[1])
+        self.gate.cut(bottom.cut, features.width)
         link.send(OWNER, Ready(cut=bottom.cut))
 
         link.enter(SELECT)
@@ -82,11 +75,10 @@ class Holder:
         selected = rows.train[selection.rows]
         exposed = exposed_rows(job, rows, selected)
         if len(exposed):
-            expose(exposed)
+            self.gate.rows(exposed)
 
         link.enter(TRAIN)
         shown = trainer_of(job).at_holder(HolderSide(link, job, saved, rows, selected, bottom))
-        bottom.scale_noise(sample)
 
         link.enter(EVALUATE if job.refit == "none" else REFIT)
         sender = Sender(link, job, bottom, selection.kept)
@@ -101,25 +93,19 @@ class Holder:
             record["activations"] = np.hstack([record["activations"], more])
         record["rows"] = np.array([len(exposed), len(rows.index), len(self.table.ids)])
         if job.trains:
-            record["selected_features"] = features.take(selected[recorded(len(selected))])
+            record["selected_features"] = features.clean.take(selected[recorded(len(selected))])
         design = Design(
             preprocessor=features.preprocessor,
             encoders=list(dataset.encoders),
             bottom=dataset.bottom,
+            cut=bottom.cut,
             noise_level=dataset.noise,
         )
-        return Part(design, weights_of(bottom.module), bottom.noise_scale, selection.kept), record
-
-    def _new_bottom(self, features: Features, sample: np.ndarray, rows: Alignment) -> Bottom:
-        job, dataset = self.job, self.dataset
-        module = trainer_of(job).new_bottom(job, dataset, sample, job.seed + self.link.seat)
-        noise = Noise(self.attempt.secret("noise", job.dataset), self.table.ids, rows.index)
-        no_noise_yet = np.zeros_like(infer(module, sample[:2])[0])
-        return Bottom(module, features, noise, dataset.noise, no_noise_yet)
+        return Part(design, weights_of(bottom.module), selection.kept), record
 
     def _select(self, features: Features, rows: Alignment, saved: Checkpoints) -> Selection:
         secret = self.attempt.secret("select", self.job.dataset)
-        view = HolderView(self.link, self.job, features, rows.train, secret)
+        view = HolderView(self.link, self.job, features, rows.train, secret, self.gate.hashes)
         return Selection.from_arrays(
             stage_at_holder(self.link, saved, SELECTED, lambda: select_at_holder(view).to_arrays())
         )

@@ -24,6 +24,7 @@ class Design(BaseModel):
     preprocessor: Preprocessor
     encoders: list[EncoderSettings]
     bottom: str | None  # the party's own factory; None for a linear layer
+    cut: int
     noise_level: float
 
 
@@ -31,11 +32,10 @@ class Design(BaseModel):
 class Part:
     design: Design
     weights: Arrays
-    noise_scale: np.ndarray
     hashing: Arrays
 
     def module(self) -> nn.Module:
-        width, cut = self.design.preprocessor.width, len(self.noise_scale)
+        width, cut = self.design.preprocessor.width, self.design.cut
         if self.design.bottom:
             module = custom_module(self.design.bottom, width, cut, seed=0)
         else:
@@ -45,7 +45,7 @@ class Part:
 
     def coefficients(self) -> dict[str, float]:
         """A solved linear model's coefficient for each prepared column."""
-        if self.design.bottom or len(self.noise_scale) != 1:
+        if self.design.bottom or self.design.cut != 1:
             raise ConfigError("only a linear model with one output a party has coefficients")
         names = self.design.preprocessor.names
         return dict(zip(names, self.weights["weight"][0].tolist(), strict=True))
@@ -57,16 +57,11 @@ class Part:
         )
 
     def write(self, folder: Path) -> None:
-        arrays = {
-            **prefixed("bottom", self.weights),
-            **prefixed("hashing", self.hashing),
-            "noise_scale": self.noise_scale,
-        }
+        arrays = prefixed("bottom", self.weights) | prefixed("hashing", self.hashing)
         write_arrays(folder / FILE, arrays, FORMAT, design=self.design.model_dump_json())
 
     @classmethod
     def read(cls, folder: Path) -> Self:
         arrays, notes = read_arrays(folder / FILE, FORMAT)
         design = Design.model_validate_json(notes["design"])
-        weights, hashing = section("bottom", arrays), section("hashing", arrays)
-        return cls(design, weights, arrays["noise_scale"], hashing)
+        return cls(design, section("bottom", arrays), section("hashing", arrays))

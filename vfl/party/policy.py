@@ -1,13 +1,18 @@
 """Whether a party's policy permits a job, judged before any data moves."""
 
 from vfl.config.job import Job
-from vfl.config.party import ClientPolicy, Policy
+from vfl.config.party import Allowance, ClientPolicy, Policy
 from vfl.config.roster import Roster
 from vfl.errors import RefusedError
+from vfl.learning.defaults import cut_width
 
 
 def refusal(key: str, wanted: str, permitted: object) -> RefusedError:
     return RefusedError(f"its policy refuses the job: {wanted}, but policy.{key} is {permitted}")
+
+
+def limit(allowance: Allowance) -> int | None:
+    return None if allowance == "all" else allowance
 
 
 def admit_matching(policy: Policy, method: str, roster: Roster) -> None:
@@ -32,9 +37,15 @@ def admit_training(policy: Policy, job: Job, roster: Roster) -> None:
     admit_matching(policy, job.align.method or roster.align, roster)
     admit_placement(policy, job)
     admit_method(policy, job)
-    if isinstance(policy, ClientPolicy) and job.bits > policy.signature_bits:
-        wanted = f"signatures would have {job.bits} bits"
-        raise refusal("signature_bits", wanted, policy.signature_bits)
+    most_bits = limit(policy.signature_bits) if isinstance(policy, ClientPolicy) else None
+    if most_bits is not None and job.bits > most_bits:
+        raise refusal("signature_bits", f"signatures would have {job.bits} bits", most_bits)
+
+
+def admit_cut(policy: ClientPolicy, cut: int, columns: int) -> None:
+    most = cut_width(columns, frozen=False) if policy.cut is None else limit(policy.cut)
+    if most is not None and cut > most:
+        raise refusal("cut", f"{cut} activations a row would leave", policy.cut or "not set")
 
 
 def row_allowance(policy: ClientPolicy, job: Job, rows: int) -> int | None:

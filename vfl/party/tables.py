@@ -1,17 +1,14 @@
-"""From a data set's config to the columns that a model sees."""
+"""From a data set's config to its table."""
 
-from collections.abc import Callable, Mapping, Sequence
-from pathlib import Path
+from collections.abc import Mapping, Sequence
 
-import numpy as np
 import polars as pl
 
 from vfl.config.encoder import EncoderSettings
 from vfl.config.party import Dataset
 from vfl.data.table import Reading, Table, load_table
-from vfl.encoders import encode, list_images
+from vfl.encoders import list_images
 from vfl.errors import ConfigError
-from vfl.train.modules import torch_threads
 
 
 def read_dataset(
@@ -30,26 +27,3 @@ def read_dataset(
             "a folder of images needs one encoder, such as `encoders: [{kind: image}]`"
         )
     return Table(images["id"], pl.DataFrame(height=images.height), images.select("image"))
-
-
-def encoded(
-    table: Table,
-    index: np.ndarray,
-    encoders: Sequence[EncoderSettings],
-    *,
-    folder: Path,
-    cache: Path,
-    threads: int,
-    progress: Callable[[float], None],
-) -> tuple[pl.DataFrame, np.ndarray]:
-    """A frame with the encoders' outputs, and where the rows `index` of the table stand in it."""
-    if not encoders:
-        return table.features, index
-    ids, columns = table.ids.gather(index), [column.gather(index) for column in table.features]
-    with torch_threads(threads):
-        for encoder in encoders:
-            values = table.reserved[encoder.column].gather(index)
-            columns.append(
-                encode(values, encoder, folder=folder, cache=cache, progress=progress, ids=ids)
-            )
-    return pl.DataFrame(columns), np.arange(len(index))

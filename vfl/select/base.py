@@ -9,6 +9,7 @@ import polars as pl
 from vfl.config.job import Job
 from vfl.data.features import Features
 from vfl.labels.protection import TrainingLabels
+from vfl.maths.lsh import Hasher
 from vfl.storage.files import Arrays, prefixed, section
 from vfl.transport.link import Link
 from vfl.transport.packing import pack_rows, unpack_rows
@@ -41,6 +42,7 @@ class HolderView:
     features: Features
     train: np.ndarray  # the training rows within `features`
     secret: bytes  # private, and the same in every job on this data set
+    disclose: Callable[[Hasher], None]  # call it before any bit leaves; the policy may refuse
 
     @property
     def size(self) -> int:

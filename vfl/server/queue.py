@@ -5,9 +5,9 @@ import logging
 import time
 
 from cryptography import x509
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 
-from vfl.config.base import Name, suggestion
+from vfl.config.base import NAMES, suggestion
 from vfl.config.job import MAX_CLIENTS
 from vfl.config.roster import Roster
 from vfl.errors import ConfigError, ExitCode, RefusedError, StorageError
@@ -22,7 +22,6 @@ log = logging.getLogger(__name__)
 
 MAX_QUEUED_JOBS = 1_000
 MAX_JOB_BYTES = 16_384
-_NAMES = TypeAdapter(list[Name])
 
 
 class Queue:
@@ -114,7 +113,7 @@ def _check(job: Job, roster: Roster) -> None:
     if job.ByteSize() > MAX_JOB_BYTES:
         raise ConfigError(f"a job may have at most {MAX_JOB_BYTES:,} bytes")
     try:
-        _NAMES.validate_python([job.id, job.model, job.version, *job.clients])
+        NAMES.validate_python([job.id, job.model, job.version, *job.clients])
     except ValidationError:
         raise ConfigError("the job's id or one of its names is malformed") from None
     if job.kind not in Job.Kind.values() or not 1 <= job.timeout < float("inf"):

@@ -1,5 +1,6 @@
 """What a party has given away over all jobs. An entry is stored before anything is sent."""
 
+import hashlib
 import threading
 from pathlib import Path
 
@@ -12,6 +13,7 @@ from vfl.storage.files import read_arrays, read_json, write_arrays, write_json
 
 ROWS_FILE = "rows.safetensors"
 ROWS_FORMAT = 1
+HASHES_FORMAT = 1
 LABELS_FORMAT = 1
 _WRITING = threading.Lock()  # a cancelled job's thread may still run beside the next job's
 
@@ -30,8 +32,6 @@ class RowLedger:
 
     def foresee(self, certain: pl.Series, candidates: pl.Series, chosen: int) -> None:
         """Refuse `certain` and `chosen` of the `candidates` if even the cheapest would not fit."""
-        if self._allowance is None:
-            return
         before = exposed_rows(self._folder)
         free = len(candidates) - len(self._new(candidates, before))
         self._admit(before, len(self._new(certain, before)) + max(chosen - free, 0))
@@ -51,9 +51,24 @@ class RowLedger:
     def _admit(self, before: np.ndarray, new: int) -> None:
         if new and self._allowance is not None and len(before) + new > self._allowance:
             raise RefusedError(
-                "its policy refuses the job: it would expose more rows than policy.rows",
+                "its policy refuses the job: it would expose more rows than policy.rows permits "
+                "over all jobs (another seed or changed data selects other rows)",
                 f"{len(before) + new:,} distinct rows over all jobs, against {self._allowance:,}",
             )
+
+
+def charge_hashes(folder: Path, planes: np.ndarray, allowance: int | None) -> None:
+    """Count each distinct hyperplane, a row of `planes`, as one more bit about every row."""
+    path = folder / "hashes.json"
+    with _WRITING:
+        before = set(read_json(path, HASHES_FORMAT)["hashes"]) if path.exists() else set()
+        after = before | {hashlib.sha256(plane.tobytes()).hexdigest()[:16] for plane in planes}
+        if allowance is not None and len(after) > max(allowance, len(before)):
+            raise RefusedError(
+                f"its policy refuses the job: it would have sent {len(after)} bits a row over all "
+                f"jobs, but policy.signature_bits is {allowance}"
+            )
+        write_json(path, {"hashes": sorted(after)}, HASHES_FORMAT)
 
 
 class LabelLedger:
@@ -90,3 +105,22 @@ class LabelLedger:
             self.check(setting, epsilon)
             entries = {**self.entries(), setting: {"epsilon": epsilon, "edges": edges}}
             write_json(self._path, {"settings": entries}, LABELS_FORMAT)
+
+    def first_responses(self, setting: str, keys: np.ndarray, responses: np.ndarray) -> np.ndarray:
+        """For each id's key, the response first given under `setting`; else the new one.
+
+        A response repeats while its label does, so a new one would prove that the label changed.
+        """
+        digest = hashlib.sha256(setting.encode()).hexdigest()[:16]
+        path, order = self._path.with_name(f"responses-{digest}.safetensors"), np.argsort(keys)
+        known = {"keys": keys[order], "responses": responses[order].astype(np.uint16)}
+        with _WRITING:
+            if path.exists():
+                before = read_arrays(path, LABELS_FORMAT)[0]
+                both = {name: np.concatenate([before[name], known[name]]) for name in known}
+                distinct, first = np.unique(both["keys"], return_index=True)
+                known = {"keys": distinct, "responses": both["responses"][first]}
+                responses = np.empty_like(responses)
+                responses[order] = known["responses"][distinct.searchsorted(keys[order])]
+            write_arrays(path, known, LABELS_FORMAT)
+        return responses

@@ -7,15 +7,14 @@ from contextlib import contextmanager
 from functools import cached_property
 from pathlib import Path
 
-from pydantic import TypeAdapter, ValidationError
+from pydantic import ValidationError
 
-from vfl.config.base import Name, suggestion
+from vfl.config.base import NAMES, suggestion
 from vfl.errors import ConfigError, VflError, error_for
 from vfl.storage.files import read_json, storage_errors, sync_folder, write_json
 
 SECRET_FORMAT = 1
 NOTES_FORMAT = 1
-_NAMES = TypeAdapter(list[Name])
 
 
 class State:
@@ -84,7 +83,7 @@ class State:
     def find_model(self, reference: str) -> Path:
         """The folder of `NAME@VERSION`, or of the latest version of `NAME`."""
         try:
-            model, *wanted = _NAMES.validate_python(reference.split("@", 1))
+            model, *wanted = NAMES.validate_python(reference.split("@", 1))
         except ValidationError:
             raise ConfigError("a model is named as NAME or NAME@VERSION", reference[:200]) from None
         if not (versions := self.versions(model)):

@@ -49,7 +49,7 @@ class Sender:
         if self._hasher:
             columns = self._columns(self._hasher, rows)
             record["signatures"] = np.unpackbits(columns, 1, len(rows), "little").T
-        return {"features": self._bottom.features.take(rows), **record}
+        return {"features": self._bottom.features.clean.take(rows), **record}
 
     def _columns(self, hasher: Hasher, rows: np.ndarray) -> np.ndarray:
         return hasher.columns(self._bottom.features.chunks(rows), len(rows))

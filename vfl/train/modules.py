@@ -48,6 +48,11 @@ def backward_from(outputs: torch.Tensor, gradient: np.ndarray) -> None:
     torch.dot(outputs.reshape(-1), torch.from_numpy(gradient).reshape(-1)).backward()
 
 
+def threads_for(rows: int, available: int) -> int:
+    """On few rows, more threads gain nothing, and on busy cores they are many times slower."""
+    return available if rows >= 100_000 else 1
+
+
 @contextmanager
 def torch_threads(count: int) -> Iterator[None]:
     before = torch.get_num_threads()

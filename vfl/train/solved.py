@@ -12,8 +12,6 @@ from vfl.learning.networks import Linear, load_weights
 def blank_bottom(dataset: Dataset, columns: int, cut: int) -> nn.Module:
     if dataset.bottom:
         raise ConfigError("its own bottom model needs SplitNN, which this job does not run")
-    if dataset.noise:
-        raise RefusedError("it adds noise to what it sends, with which no solver can converge")
     if cut > dataset.max_cut:
         raise RefusedError(f"the job needs {cut} values a row, but max_cut is {dataset.max_cut}")
     return Linear(np.zeros((cut, columns)))

@@ -31,8 +31,6 @@ from vfl.transport.session import OWNER, SERVER
 from vfl.wire.session_pb2 import Ack
 from vfl.wire.train_pb2 import Plan, Verdict
 
-NOISE_SAMPLE_ROWS = 1024
-
 
 @dataclass(frozen=True)
 class Examples:
@@ -66,7 +64,6 @@ def at_holder(
     cut, top = Cut(link, job.codec), SERVER if job.model.top == "server" else OWNER
     learner = Learner(bottom.module, plan.bottom_rate, plan.steps, saved.training_state())
     inputs = bottom.features.take(selected)
-    fixed_noise = bottom.noise.fixed(selected, bottom.cut) if bottom.noise_level else None
     unanswered: deque[tuple[Tensor, Tensor]] = deque()
 
     def learn_from_oldest() -> None:
@@ -77,18 +74,11 @@ def at_holder(
         learner.optimiser.step()
 
     for epoch in epochs(plan):
-        noise = None
-        if fixed_noise is not None:
-            bottom.scale_noise(inputs[:NOISE_SAMPLE_ROWS])
-            noise = fixed_noise + bottom.noise.fresh(epoch.number, fixed_noise.shape)
         for rows in epoch.batches:
             batch = torch.from_numpy(inputs.take(rows, axis=0))
             with torch.set_grad_enabled(not job.train.staleness):
                 activations = bottom.module(batch)
-            values = activations.detach().numpy()
-            cut.send_activations(
-                top, values if noise is None else values + bottom.noise_scale * noise[rows]
-            )
+            cut.send_activations(top, activations.detach().numpy())
             unanswered.append((batch, activations))
             if len(unanswered) > job.train.staleness:
                 learn_from_oldest()

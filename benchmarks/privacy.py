@@ -37,7 +37,7 @@ ATTACKED = {"coreset": {}, "coreset, protection off": {"privacy.label_epsilon": 
 ARMS: dict[str, dict[str, Any]] = {
     **ATTACKED,
     **{recipe: {"recipe": recipe} for recipe in ("accurate", "one-shot", "paper", "plain")},
-    "coreset, noise 1": limited("coreset", noise=1),
+    "coreset, noise 0.5": limited("coreset", noise=0.5),
     "one-shot, noise 0.5": limited("one-shot", noise=0.5),
     "one-shot, noise 1": limited("one-shot", noise=1),
     "one-shot, max_cut 2": limited("one-shot", max_cut=2),

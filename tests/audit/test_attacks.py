@@ -86,6 +86,15 @@ def test_a_quantity_is_attacked_even_when_mostly_tied(zeros):
     assert "can read the labels" in " ".join(describe("owner", found).split())
 
 
+def test_a_failed_attack_on_unprotected_labels_does_not_reassure():
+    rng = np.random.default_rng(0)
+    labels, (sums, norms) = rng.integers(0, 2, 200), gradients(rng.normal(size=(200, 1)), rng)
+    record = {"train_labels": labels, "labels": labels, "is_selected": np.ones(200, bool)}
+    job = Job(task="classification", recipe="plain")
+    found = label_exposure(job, record | {"gradients/a": sums, "norms/a": norms}, {})
+    assert "a better attack may read" in " ".join(describe("owner", found).split())
+
+
 def test_a_selection_that_favours_a_class_shows_without_gradients():
     labels = np.repeat([0, 1], [900, 100])
     selected = np.concatenate([np.arange(900) < 90, np.arange(100) < 90])
@@ -119,7 +128,11 @@ def test_an_encoding_that_is_not_linear_is_undone_too(sample):
 
 def test_what_ifs_follow_the_theory_of_independent_columns():
     features = np.random.default_rng(5).normal(size=(700, 4)).astype(np.float32)
-    found = alternatives(Sample(features, dict.fromkeys("abcd", 1)), 4)
-    assert {one.max_cut for one in found} == {1, 2, 4}
+    found = alternatives(Sample(features, dict.fromkeys("abcd", 1)), 4, 32)
+    assert {one.max_cut for one in found} == {None, 1, 2, 4}
     for one in found:
-        assert one.rebuilt == pytest.approx(one.max_cut / 4 / (1 + one.noise**2), abs=0.06)
+        most = 1 / (1 + one.noise**2)
+        if one.max_cut:
+            assert one.rebuilt == pytest.approx(most * one.max_cut / 4, abs=0.06)
+        else:
+            assert 0.7 * most < one.rebuilt < most

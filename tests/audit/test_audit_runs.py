@@ -35,16 +35,18 @@ def test_protection_holds_the_direct_attacks_near_the_bound(default):
     assert labels.bound == pytest.approx(0.731, abs=0.001)
     assert labels.membership.value < 0.6
     for attacks in labels.gradients.values():
-        assert attacks.norm.value < 0.78 and 0.6 < attacks.projection.value < 0.78
+        assert max(attacks.norm.value, attacks.projection.value) < 0.78
+        assert attacks.learned.value > 0.6
         # Only if the two parties' records pair up can a client's columns predict anything.
         assert attacks.own_columns.value > 0.65
 
 
 def test_noise_and_a_narrow_cut_lower_what_is_rebuilt(default):
     plain, noisy, narrow = (default[c].rebuilt["activations"].mean for c in ("c0", "c1", "c2"))
-    assert plain > 0.99 and noisy < 0.9 and narrow < 0.4
+    assert plain > 0.99 and noisy < 0.6 and narrow < 0.4
     assert (default["c1"].noise, default["c2"].cut) == (1, 1)
-    assert default["c2"].rebuilt["signatures"].mean > 0.5  # neither setting covers signatures
+    signatures = {name: default[name].rebuilt["signatures"].mean for name in ("c1", "c2")}
+    assert signatures["c1"] < 0.6 < signatures["c2"]  # noise covers them, and the cut does not
 
 
 def test_a_client_counts_the_exposed_rows_as_the_label_owner_does(runs, default):

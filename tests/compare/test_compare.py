@@ -3,9 +3,10 @@ import pytest
 from scipy.stats import ttest_rel
 from typer.testing import CliRunner
 
-from tests.support import make_tables
+from tests.support import experiment, make_tables
 from vfl.cli import app
 from vfl.compare import compare, runner
+from vfl.compare.alone import label_owner_alone
 from vfl.config.comparison import Comparison
 from vfl.config.loading import validate
 from vfl.errors import ConfigError, DataError, TrainingError
@@ -51,14 +52,19 @@ def test_all_rows_get_the_same_bytes(real):
     assert real["equal-bytes"]["exposed"] > real["both"]["exposed"]
 
 
+def test_a_label_owner_without_columns_can_only_guess(tmp_path):
+    report, _ = label_owner_alone(experiment(make_tables(tmp_path, rows=200)), ["c0", "c1"])
+    assert report["metrics"]["test"]["auc"] == 0.5
+
+
 class Trainer:
     """Stands in for the daemons. A higher rate tests better, but 0.2 validates best."""
 
     def __init__(self):
         self.calls, self.failures = [], {}
 
-    def __call__(self, experiment, folder, launcher):
-        rate, seed = experiment.train.learning_rate or 0.1, experiment.seed
+    def __call__(self, job, folder, launcher):
+        rate, seed = job.train.learning_rate or 0.1, job.seed
         self.calls.append((rate, seed))
         write_frame(folder / ROWS, pl.DataFrame({"id": [str(seed)], "part": ["test"]}))
         if (rate, seed) in self.failures:
@@ -162,6 +168,7 @@ def test_bad_input_stops_it_early(run, trainer, tmp_path):
 
 
 def test_a_folder_of_other_files_is_left_alone(values, tmp_path):
+    (tmp_path / "data" / "reports" / "2024").mkdir(parents=True)
     with pytest.raises(ConfigError, match="already exists"):
         compare(comparison(values), tmp_path / "data", None)
 

@@ -78,7 +78,10 @@ def test_baselines_change_only_what_they_are_about():
 @pytest.mark.parametrize("recipe", ["coreset", "accurate", "one-shot", "paper", "plain"])
 def test_every_baseline_can_be_derived_from_every_recipe(recipe):
     names = ["random", "rotating", "equal-bytes", "signatures", "zero-steps", "label-owner-alone"]
-    assert list(experiments(set={"recipe": recipe}, baselines=names)) == ["experiment", *names]
+    assert list(experiments(set={"recipe": recipe, "model.cut": 4}, baselines=names)) == [
+        "experiment",
+        *names,
+    ]
 
 
 @pytest.mark.parametrize("columns", [0, 1])

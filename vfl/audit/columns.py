@@ -7,6 +7,7 @@ import numpy as np
 
 from vfl.audit.inversion import rebuild
 from vfl.learning.networks import linear_bottom
+from vfl.maths.lsh import Hasher
 from vfl.party.part import Part
 from vfl.storage.files import Arrays
 from vfl.train.modules import infer
@@ -28,7 +29,7 @@ class Rebuilt:
 
 @dataclass(frozen=True)
 class WhatIf:
-    max_cut: int
+    max_cut: int | None  # None for the signatures
     noise: float
     rebuilt: float
 
@@ -77,6 +78,8 @@ def column_exposure(part: Part, record: Arrays, what_if: bool) -> ColumnExposure
     if len(sent) > 1:
         sent["both"] = np.hstack(list(sent.values()))
     enough = len(sample.features) >= LEAST_ROWS
+    bits = sent["signatures"].shape[1] if "signatures" in sent else 0
+    sent_cut = cut if "activations" in sent else 0
     exposed, aligned, held = record["rows"].tolist()
     return ColumnExposure(
         exposed_rows=exposed,
@@ -84,21 +87,30 @@ def column_exposure(part: Part, record: Arrays, what_if: bool) -> ColumnExposure
         table_rows=held,
         cut=cut,
         noise=part.design.noise_level,
-        bits=sent["signatures"].shape[1] if "signatures" in sent else 0,
+        bits=bits,
         known_rows=len(sample.known),
         rebuilt={kind: sample.attack(values) for kind, values in sent.items() if enough},
-        what_if=alternatives(sample, cut) if enough and what_if and "activations" in sent else [],
+        what_if=alternatives(sample, sent_cut, bits) if enough and what_if else [],
     )
 
 
-def alternatives(sample: Sample, cut: int) -> list[WhatIf]:
-    """The attack on other cuts and noise, with the bottom model as it is before training."""
-    features, found = sample.features, []
-    for width in [*(width for width in _CUTS if width < cut), cut]:
-        clean = infer(linear_bottom(features, width, seed=0), features)
-        noise = clean.std(axis=0) * np.random.default_rng(0).standard_normal(clean.shape)
-        found += [
-            WhatIf(width, level, sample.attack(clean + level * noise).mean)
-            for level in NOISE_LEVELS
-        ]
+def alternatives(sample: Sample, cut: int, bits: int) -> list[WhatIf]:
+    """The attack under other settings, on new hash functions and an untrained bottom model.
+
+    A `cut` or `bits` of 0 leaves out the activations or the signatures.
+    """
+    found = []
+    noise = np.random.default_rng(1).standard_normal(sample.features.shape, np.float32)
+    widths = [width for width in _CUTS if width < cut] + [cut] * (cut > 0)
+    for level in NOISE_LEVELS:
+        noisy = sample.features + level * noise
+        if bits:
+            columns = Hasher.draw(noisy, bits, np.random.default_rng(0)).columns(
+                [noisy], len(noisy)
+            )
+            signatures = np.unpackbits(columns, 1, len(noisy), "little").T
+            found.append(WhatIf(None, level, sample.attack(signatures).mean))
+        for width in widths:
+            activations = infer(linear_bottom(noisy, width, seed=0), noisy)
+            found.append(WhatIf(width, level, sample.attack(activations).mean))
     return found

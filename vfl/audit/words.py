@@ -16,7 +16,7 @@ def describe(party: str, exposure: LabelExposure | ColumnExposure) -> str:
     if isinstance(exposure, LabelExposure):
         parts = [f"{party}: what the others can learn about the labels", *_labels(exposure)]
     else:
-        parts = [f"{party}: what the label owner can learn about its columns", *_columns(exposure)]
+        parts = [f"{party}: what the others can learn about its columns", *_columns(exposure)]
     return "\n".join([parts[0], textwrap.indent("\n\n".join(parts[1:]), "  ")])
 
 
@@ -75,6 +75,8 @@ def _gradients(exposure: LabelExposure) -> Iterator[str]:
     best = max(direct, key=lambda auc: auc.value)
     if best.value > 0.9:
         verdict = "their recipient can read the labels of the rows that were trained on"
+    elif exposure.epsilon is None:
+        verdict = "but gradients hold each row's exact error, so a better attack may read its label"
     elif best.value - best.margin > 0.5:
         verdict = (
             "their recipient gains a hint about each row that was trained on, but no certainty"
@@ -119,11 +121,13 @@ def _columns(exposure: ColumnExposure) -> Iterator[str]:
     )
     yield _table([[f"from {kind}", *_rebuilt(one)] for kind, one in exposure.rebuilt.items()])
     if exposure.what_if:
-        unchanged = " They do not change the signatures." * signed
-        yield _paragraph(f"From activations, if its data set had these settings.{unchanged}")
+        yield "The same attack, if its data set had other settings:"
         cuts = dict.fromkeys(one.max_cut for one in exposure.what_if)
         rows = [
-            [f"max_cut: {cut}", *(f"{w.rebuilt:.0%}" for w in exposure.what_if if w.max_cut == cut)]
+            [
+                f"activations, max_cut: {cut}" if cut else "signatures",
+                *(f"{w.rebuilt:.0%}" for w in exposure.what_if if w.max_cut == cut),
+            ]
             for cut in cuts
         ]
         yield _table([["", *(f"noise: {level:g}" for level in NOISE_LEVELS)], *rows])

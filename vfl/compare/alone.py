@@ -2,7 +2,6 @@
 
 import time
 from collections.abc import Iterable
-from pathlib import Path
 from typing import cast
 
 import numpy as np
@@ -15,19 +14,18 @@ from vfl.config.experiment import Experiment
 from vfl.config.party import cores
 from vfl.data.features import Features
 from vfl.data.preprocessing import Preprocessor
+from vfl.encoders import encode
+from vfl.environment import user_cache
 from vfl.errors import DataError
 from vfl.label_owner.table import draw_split, read_labelled
 from vfl.labels.target import Target, Task
 from vfl.learning import boosting, metrics
 from vfl.local.kits import local_data
-from vfl.party.tables import encoded
 
 MOST_ROWS = 1_000_000
 
 
-def label_owner_alone(
-    experiment: Experiment, clients: Iterable[str], cache: Path
-) -> tuple[Report, pl.Series]:
+def label_owner_alone(experiment: Experiment, clients: Iterable[str]) -> tuple[Report, pl.Series]:
     """A report like a run's, and the ids of the test rows."""
     local, job = local_data(experiment), experiment.job
     owner = local.label_owner
@@ -41,16 +39,19 @@ def label_owner_alone(
     truth = target.encode(labels)
 
     started = time.monotonic()
-    frame, index = encoded(
-        table,
-        common,
-        owner.encoders,
-        folder=owner.data.parent,
-        cache=local.cache or cache,
-        threads=cores(),
-        progress=lambda _: None,
-    )
-    features = Features(frame, Preprocessor.fit(frame, index[rows.train]), index)
+    encodings = [
+        encode(
+            table.reserved[encoder.column].gather(common),
+            encoder,
+            folder=owner.data.parent,
+            cache=local.cache or user_cache() / "encoded",
+            progress=lambda _: None,
+            ids=table.ids.gather(common),
+        )
+        for encoder in owner.encoders
+    ]
+    frame = pl.DataFrame([*(column.gather(common) for column in table.features), *encodings])
+    features = Features(frame, Preprocessor.fit(frame, rows.train), np.arange(len(common)))
     if features.width:
         # The federation uses the validation rows to stop and calibrate, so this model has them too.
         known = np.concatenate([rows.train, rows.validation])

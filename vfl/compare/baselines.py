@@ -42,7 +42,8 @@ def derive(baseline: Baseline, reference: Experiment) -> list[Derived]:
             return [Derived(baseline, changes, "equal-bytes", tune)]
         case "signatures":
             hacore = {} if reference.select.method == "hacore" else {"select": None}
-            return [Derived(baseline, {**hacore, **_untrained(reference), "refit": "signatures"})]
+            unsent = {"codec": None, "model.cut": None, "refit": "signatures"}
+            return [Derived(baseline, {**hacore, **_untrained(reference), **unsent})]
         case "zero-steps":
             refit = {"refit": "selected"} if reference.refit == "none" else {}
             return [Derived(baseline, {**_untrained(reference), "train.steps": 0, **refit})]

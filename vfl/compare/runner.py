@@ -75,7 +75,7 @@ class Runner:
         def run(_: Path) -> tuple[Report, pl.Series]:
             from vfl.compare.alone import label_owner_alone  # imports torch
 
-            return label_owner_alone(experiment, clients, self.store.tables)
+            return label_owner_alone(experiment, clients)
 
         clients = sorted(cell.federation or local_data(experiment).clients)
         return self.store.fetch(self.store.key(experiment, cell.procedure, clients), run)

@@ -6,6 +6,7 @@ does not. Variants that come to the same experiment share a run.
 
 import hashlib
 import json
+import re
 import shutil
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
@@ -22,6 +23,7 @@ from vfl.storage.files import claim_folder, read_json, storage_errors, write_jso
 
 FORMAT = 1
 REPORTS, RUNS, TABLES = "reports", "runs", "tables"
+_REPORT_NAME = re.compile(r"[0-9a-f]{16}\.json")
 
 Report = dict[str, Any]
 
@@ -35,7 +37,7 @@ class Finished:
 
 class Store:
     def __init__(self, folder: Path, keep_runs: bool) -> None:
-        if not (folder / REPORTS).is_dir():
+        if not _holds_reports(folder / REPORTS):
             claim_folder(folder)
             claim_folder(folder / REPORTS)
         self._folder, self._keep_runs = folder.absolute(), keep_runs
@@ -80,6 +82,11 @@ class Store:
                         digest = hashlib.file_digest(file, "sha256")
             self._digests[path] = digest.hexdigest()
         return self._digests[path]
+
+
+def _holds_reports(folder: Path) -> bool:
+    """Whether this is a comparison's folder of reports, and not a user's with the same name."""
+    return folder.is_dir() and all(_REPORT_NAME.search(path.name) for path in folder.iterdir())
 
 
 def _settings(experiment: Experiment) -> dict[str, Any]:

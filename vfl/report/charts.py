@@ -105,7 +105,7 @@ def _scale(values: list[float], log: bool, start: float, end: float) -> Scale:
     low, high = min(values), max(values)
     if log := log and 0 < 10 * low < high:
         low, high = math.log10(low), math.log10(high)
-    margin = 0.05 * (high - low) or 0.05 * abs(high) or 1
+    margin = max(0.05 * (high - low), 1e-3 * abs(high)) or 1
     return Scale(low - margin, high + margin, start, end, log)
 
 

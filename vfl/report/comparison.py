@@ -32,8 +32,9 @@ def read_comparison(folder: Path) -> dict[str, Any]:
 def write_comparison_page(folder: Path, comparison: Mapping[str, Any]) -> Path:
     """`comparison` is what comparison.json holds."""
     metric, grid, lines = comparison["metric"], comparison["grid"], comparison["lines"]
-    # Lines that differ only in the last setting of the grid are joined into a curve.
-    names = [_curve_name(line, grid[:-1]) for line in lines]
+    # Lines that differ only in the grid's last setting form a curve, if that is a number.
+    along = [key for key in grid[-1:] if any(_position(line[key]) for line in lines)]
+    names = [_curve_name(line, [key for key in grid if key not in along]) for line in lines]
     styles = {name: style(number) for number, name in enumerate(dict.fromkeys(names))}
     curves: dict[str, list[Line]] = {}
     for name, line in zip(names, lines, strict=True):
@@ -42,7 +43,7 @@ def write_comparison_page(folder: Path, comparison: Mapping[str, Any]) -> Path:
             curves.setdefault(name, []).append(line)
     legend = {name: styles[name] for name in curves}
 
-    axes = {key: Axis(key, log=True) for key in grid[-1:]} | _PRICES
+    axes = {key: Axis(key, log=True) for key in along} | _PRICES
     quality = Axis(metric_name(metric))
     plots = [
         Plot(series, axis, quality)

@@ -4,6 +4,7 @@ import math
 
 _LOSSES = {"rmse", "mae", "brier", "log_loss", "cost", "objective", "bytes", "seconds", "exposed"}
 _NAMES = {"auc": "AUC", "rmse": "RMSE", "mae": "MAE", "r2": "R²", "ks": "KS", "f1": "F1"}
+_NAMES |= {"brier": "Brier score", "adjusted_rand": "Adjusted Rand index"}
 
 
 def lower_is_better(metric: str) -> bool:

@@ -38,7 +38,7 @@ def _learning(report: Report) -> Iterator[Figure]:
     curves = report.get("curves", {})
     if (losses := curves.get("train")) and report.get("rounds"):
         plot = Plot([curve("", losses, 0)], Axis("round", whole=True), Axis("objective", log=True))
-        yield "Solver", "The penalised objective on the selected rows.", plot
+        yield "Solver", "The objective on the selected rows, in the solver's own scale.", plot
     elif losses:
         series = [curve("training", losses, 0)]
         if checks := curves.get("validation"):
@@ -46,7 +46,9 @@ def _learning(report: Report) -> Iterator[Figure]:
             epochs = [min(every * (check + 1), len(losses)) for check in range(len(checks))]
             series.append(Series("validation", epochs, checks, style(1), marked=len(checks) < 8))
         protected = report["settings"]["privacy"]["label_epsilon"] != "off"
-        caption = "Loss on randomised labels, which keep it high." if protected else "Loss."
+        caption = (
+            f"Loss on {'randomised labels, which keep it high' if protected else 'true labels'}."
+        )
         yield "SplitNN", caption, Plot(series, Axis("epoch", whole=True), Axis("loss", log=True))
     if heads := {name: values for name, values in curves.get("refit", {}).items() if values}:
         series = [curve(f"on {name}", heads[name], 2 + n) for n, name in enumerate(heads)]

@@ -1,6 +1,7 @@
 """A party's tables and ledgers, and what a job would add to them."""
 
 from collections.abc import Iterator
+from typing import NamedTuple
 
 import numpy as np
 
@@ -14,10 +15,10 @@ from vfl.data.table import Reading, Table
 from vfl.errors import ConfigError, DataError
 from vfl.label_owner.guard import LabelGuard
 from vfl.label_owner.table import read_labelled
-from vfl.party.policy import admit_training, row_allowance
+from vfl.party.policy import admit_cut, admit_training, limit, row_allowance
 from vfl.party.tables import read_dataset
 from vfl.storage.journal import RowJournal
-from vfl.storage.ledgers import LabelLedger, exposed_rows
+from vfl.storage.ledgers import LabelLedger, disclosed_hashes, exposed_rows
 from vfl.storage.state import State
 
 
@@ -40,12 +41,16 @@ def _dataset(
     yield Finding("data", f"{name}: {rows:,} rows, {columns:,} columns")
     if isinstance(config, ClientConfig):
         encoded = config.datasets[name].encoders
-        if not encoded and not Preprocessor.fit(table.features, np.arange(rows)).width:
+        width = 0 if encoded else Preprocessor.fit(table.features, np.arange(rows)).width
+        if not encoded and not width:
             raise DataError(f"{name} has no column that a model could use")
         exposed, scored = len(exposed_rows(ledgers)), len(RowJournal(ledgers))
-        yield Finding("ledger", f"{name}: {exposed:,} rows exposed in training, {scored:,} scored")
+        bits = len(disclosed_hashes(ledgers))
+        spent_rows = f"{exposed:,} rows exposed in training, {scored:,} scored"
+        yield Finding("ledger", f"{name}: {spent_rows}; {bits} signature bits a row")
         if job:
-            yield from attempted("policy", _at_client(config, roster, job, rows, exposed))
+            held = _Held(rows, width, exposed, bits)
+            yield from attempted("policy", _at_client(config, roster, job, held))
     else:
         spent, budget = LabelLedger(ledgers, None).spent(), config.policy.label_epsilon
         yield Finding("ledger", f"{name}: label epsilon {spent:g} spent; the budget is {budget}")
@@ -69,9 +74,15 @@ def _placement(job: Job, roster: Roster) -> Finding:
     return Finding("job", f"ids are matched by {job.align.method or roster.align}{top}")
 
 
-def _at_client(
-    config: ClientConfig, roster: Roster, job: Job, rows: int, exposed: int
-) -> Iterator[Finding]:
+class _Held(NamedTuple):
+    rows: int
+    width: int  # 0 where only encoding would tell
+    exposed: int
+    bits: int
+
+
+def _at_client(config: ClientConfig, roster: Roster, job: Job, held: _Held) -> Iterator[Finding]:
+    rows, width, exposed, bits = held
     most = job.exposed_rows(rows)
     yield _placement(job, roster)
     if job.bits:
@@ -79,6 +90,14 @@ def _at_client(
     yield Finding("job", f"activations leave for up to {most:,} of its {rows:,} rows")
     admit_training(config.policy, job, roster)
     allowance = row_allowance(config.policy, job, rows)
+    if width and (cut := job.model.cut or job.clusters):
+        admit_cut(config.policy, min(cut, config.datasets[job.dataset].max_cut), width)
+    most_bits = limit(config.policy.signature_bits)
+    if job.bits and most_bits is not None and bits + job.bits > most_bits:
+        left = (
+            f"unless the job is a repeat, its share of the bits must be at most {most_bits - bits}"
+        )
+        yield Finding("policy", left, "warning")
     if allowance is None or min(exposed + most, rows) <= allowance:
         yield Finding("policy", "permits the job")
     else:

@@ -13,6 +13,7 @@ from vfl.storage.files import read_arrays, read_json, write_arrays, write_json
 
 ROWS_FILE = "rows.safetensors"
 ROWS_FORMAT = 1
+HASHES_FILE = "hashes.json"
 HASHES_FORMAT = 1
 LABELS_FORMAT = 1
 _WRITING = threading.Lock()  # a cancelled job's thread may still run beside the next job's
@@ -57,18 +58,22 @@ class RowLedger:
             )
 
 
+def disclosed_hashes(folder: Path) -> set[str]:
+    path = folder / HASHES_FILE
+    return set(read_json(path, HASHES_FORMAT)["hashes"]) if path.exists() else set()
+
+
 def charge_hashes(folder: Path, planes: np.ndarray, allowance: int | None) -> None:
     """Count each distinct hyperplane, a row of `planes`, as one more bit about every row."""
-    path = folder / "hashes.json"
     with _WRITING:
-        before = set(read_json(path, HASHES_FORMAT)["hashes"]) if path.exists() else set()
+        before = disclosed_hashes(folder)
         after = before | {hashlib.sha256(plane.tobytes()).hexdigest()[:16] for plane in planes}
         if allowance is not None and len(after) > max(allowance, len(before)):
             raise RefusedError(
                 f"its policy refuses the job: it would have sent {len(after)} bits a row over all "
                 f"jobs, but policy.signature_bits is {allowance}"
             )
-        write_json(path, {"hashes": sorted(after)}, HASHES_FORMAT)
+        write_json(folder / HASHES_FILE, {"hashes": sorted(after)}, HASHES_FORMAT)
 
 
 class LabelLedger:

@@ -8,7 +8,7 @@ import sys
 from dataclasses import asdict
 from functools import partial
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, stdev
 from typing import Any
 
 from benchmarks.harness import kept, markdown, parties, spread, verdict
@@ -82,6 +82,10 @@ def strongest(runs: list[Run], attack: str) -> list[float]:
     return max((aucs(runs, attack, client) for client in CLIENTS), key=fmean)
 
 
+def mean_auc(values: list[float]) -> str:
+    return f"{fmean(values):.2f} ± {stdev(values):.2f}"
+
+
 def rebuilt(runs: list[Run], source: str) -> str:
     found = [run["audit"][client]["rebuilt"].get(source) for run in runs for client in CLIENTS]
     return f"{fmean(one['mean'] for one in found):.0%}" if all(found) else "not sent"
@@ -95,7 +99,7 @@ def exposed(runs: list[Run]) -> str:
 def main() -> None:
     results = measure(Path(sys.argv[1]).absolute())
     direct = [
-        [name, arm, *(spread(strongest(arms[arm], attack), percent=False) for attack in DIRECT)]
+        [name, arm, *(mean_auc(strongest(arms[arm], attack)) for attack in DIRECT)]
         for name, arms in results.items()
         for arm in ATTACKED
     ]
@@ -118,7 +122,8 @@ def main() -> None:
             ]
             for arm, runs in arms.items()
         ]
-        print(markdown([name, metric, "rows exposed", "from signatures", "from activations"], rows))
+        header = [name, f"{metric} %", "rows exposed", "from signatures", "from activations"]
+        print(markdown(header, rows))
     for name, arms in results.items():
         on, off = (max(fmean(strongest(arms[arm], a)) for a in DIRECT) for arm in ATTACKED)
         print(f"{name}: best attack {on:.3f} by default,", verdict(on <= MOST_PROTECTED), end="; ")

@@ -1,8 +1,10 @@
 import zlib
 
 import numpy as np
+import polars as pl
 import pytest
 
+from tests.support import federation, make_tables
 from vfl.errors import ProtocolError
 from vfl.transport.tokens import TokenSet, pack_places
 from vfl.wire.align_pb2 import Places
@@ -28,3 +30,11 @@ def test_places_lead_back_to_the_rows_that_were_asked_for(rows):
 def test_malformed_places_are_refused(gaps):
     with pytest.raises(ProtocolError):
         TokenSet(TOKENS).rows_named(Places(gaps=gaps))
+
+
+def test_a_set_travels_in_pieces(tmp_path, monkeypatch):
+    monkeypatch.setattr("vfl.transport.tokens._PIECE", 7)
+    values = make_tables(tmp_path, rows=200)
+    ids = [set(pl.read_parquet(path)["id"]) for path in tmp_path.glob("*.parquet")]
+    with federation(tmp_path, values) as running:
+        assert running.train(recipe="one-shot")["rows"]["aligned"] == len(set.intersection(*ids))

@@ -72,7 +72,7 @@ def at_client(link: Link, ids: pl.Series, threads: int) -> Iterator[np.ndarray]:
         tokens.append(_tokens(_blinded(key, chunk, threads)))
         link.progress(0)  # a sign of life: the label owner reports how far the stage is
     held = TokenSet(np.concatenate(tokens))
-    link.send(OWNER, held.message())
+    held.give(link, OWNER)
     answer = Places()
     while not answer.last:
         query = Points(more=True)

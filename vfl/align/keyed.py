@@ -29,13 +29,13 @@ class AtOwner:
         link = self._link
         link.send(SERVER, Instruction(stage=link.stage, intersect=True))
         asked = TokenSet(keyed_hash(self._key, ids))
-        link.send(SERVER, asked.message(last))
+        asked.give(link, SERVER, last)
         return asked.rows_named(link.recv(SERVER, Places))
 
 
 def at_client(link: Link, ids: pl.Series) -> Iterator[np.ndarray]:
     held = TokenSet(keyed_hash(link.recv(OWNER, MatchKey).key, ids))
-    link.send(SERVER, held.message())
+    held.give(link, SERVER)
     answer = Places()
     while not answer.last:
         answer = link.recv(SERVER, Places)

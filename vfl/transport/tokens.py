@@ -7,9 +7,11 @@ import numpy as np
 from vfl.errors import ProtocolError
 from vfl.maths.sets import common, token_order
 from vfl.transport.link import Link
+from vfl.transport.session import MAX_MESSAGE_BYTES
 from vfl.wire.align_pb2 import Places, Tokens
 
 TOKEN_BYTES = 16
+_PIECE = 60_000  # fits one frame
 
 
 class TokenSet:
@@ -19,8 +21,12 @@ class TokenSet:
         self._rows = token_order(tokens)
         self.tokens = tokens.take(self._rows, axis=0)
 
-    def message(self, last: bool = False) -> Tokens:
-        return Tokens(tokens=self.tokens.tobytes(), last=last)
+    def give(self, link: Link, seat: int, last: bool = False) -> None:
+        """Send the tokens and free them. The pieces keep the copies on the way small."""
+        tokens, self.tokens = self.tokens, self.tokens[:0].copy()
+        for start in range(0, max(len(tokens), 1), _PIECE):
+            piece = tokens[start : start + _PIECE].tobytes()
+            link.send(seat, Tokens(tokens=piece, last=last, count=len(tokens)))
 
     def places_in(self, others: np.ndarray) -> np.ndarray:
         """For each row, the place of its token among the sorted `others`, or -1."""
@@ -53,7 +59,16 @@ def pack_places(places: np.ndarray, last: bool) -> Places:
 def receive_tokens(link: Link, seat: int) -> tuple[np.ndarray, bool]:
     """Sorted tokens, and whether they are the last query."""
     message = link.recv(seat, Tokens)
-    tokens = message.tokens
-    if len(tokens) % TOKEN_BYTES:
-        raise ProtocolError(f"{link.session.name_at(seat)} sent malformed tokens")
-    return np.frombuffer(tokens, "<u8").reshape(-1, 2), message.last
+    malformed = ProtocolError(f"{link.session.name_at(seat)} sent malformed tokens")
+    if message.count * TOKEN_BYTES > MAX_MESSAGE_BYTES:
+        raise malformed
+    tokens = np.empty((message.count, 2), "<u8")
+    for start in range(0, max(len(tokens), 1), _PIECE):
+        room, piece = (
+            tokens[start : start + _PIECE],
+            (link.recv(seat, Tokens) if start else message).tokens,
+        )
+        if len(piece) != room.nbytes:
+            raise malformed
+        room[:] = np.frombuffer(piece, "<u8").reshape(-1, 2)
+    return tokens, message.last

@@ -13,12 +13,14 @@ class MatchKey(_message.Message):
     def __init__(self, key: _Optional[bytes] = ...) -> None: ...
 
 class Tokens(_message.Message):
-    __slots__ = ("tokens", "last")
+    __slots__ = ("tokens", "last", "count")
     TOKENS_FIELD_NUMBER: _ClassVar[int]
     LAST_FIELD_NUMBER: _ClassVar[int]
+    COUNT_FIELD_NUMBER: _ClassVar[int]
     tokens: bytes
     last: bool
-    def __init__(self, tokens: _Optional[bytes] = ..., last: _Optional[bool] = ...) -> None: ...
+    count: int
+    def __init__(self, tokens: _Optional[bytes] = ..., last: _Optional[bool] = ..., count: _Optional[int] = ...) -> None: ...
 
 class Places(_message.Message):
     __slots__ = ("gaps", "last")

@@ -11,7 +11,7 @@ from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import partial
 from pathlib import Path
-from statistics import fmean
+from statistics import fmean, stdev
 from typing import Any
 
 import numpy as np
@@ -21,7 +21,7 @@ from benchmarks.harness import markdown, spread
 from benchmarks.tables import DATA, TABLES, prepare
 from vfl.compare import Result, compare
 from vfl.compare.runner import Outcome
-from vfl.config.comparison import Comparison
+from vfl.config.comparison import Comparison, Grid
 from vfl.config.loading import merged, read_yaml, validate
 from vfl.data.partition import partition
 from vfl.datasets.cache import fetch
@@ -47,11 +47,17 @@ class Study:
     variants: Sequence[str]  # the first is the reference
     columns: Sequence[str]  # of results.csv; differences are of the first
     changes: Mapping[str, Any] = field(default_factory=dict)
-    grid: Mapping[str, list[Any]] = field(default_factory=dict)
+    grid: Grid = field(default_factory=dict)
     rates: Sequence[float] = ()  # each variant chooses one on the first seed
+    own: Mapping[str, Mapping[str, Any]] = field(default_factory=dict)  # changes by variant
 
 
-def _clients(*counts: int) -> dict[str, list[str]]:
+def _ablation(title: str, config: str, variants: Sequence[str], grid: Grid) -> Study:
+    small = {"train": {"steps": 200, "batch_size": 256, "learning_rate": 0.02}}
+    return Study(title, f"hacore-{config}", "sample", variants, ("accuracy",), small, grid)
+
+
+def _clients(*counts: int) -> Grid:
     return {"experiment": [f"../../data/any-{count}/experiment.yaml" for count in counts]}
 
 
@@ -63,9 +69,11 @@ _METHODS = (
     "HaCore as printed",
     "All rows, equal steps",
 )
-_SMALL = {"train": {"steps": 200, "batch_size": 256, "learning_rate": 0.02}}
+_SIZES = {"select.size": [0.005, 0.02, 0.08]}
 _SHORT = {"train": {"steps": 400, "batch_size": 256}}
-_ACCURACY, _PRICES = ("accuracy",), ("rows.selected", "bytes")
+# About the least k that fills 2% of Covertype. Searching for it takes many clusterings.
+_KNOWN_K = {"TreeCSS": {"select.clusters": 410}}
+_PRICES = ("rows.selected", "bytes")
 _FRAUD = ("Full", "Uniform", "V-coreset", "SqLev", "Lewis", "AugLewis", "HaCore")
 _BLOG = ("Full", "Uniform", "V-coreset", "Leverage", "HaCore")
 _SECONDS = ("seconds.select", "seconds.train")
@@ -81,6 +89,7 @@ PARTS: dict[str, list[Study]] = {
             _METHODS,
             ("accuracy", "balanced_accuracy", *_PRICES),
             rates=(0.01, 0.03),
+            own=_KNOWN_K,
         ),
         Study(
             "Table 2: SGEMM, MLP",
@@ -93,19 +102,11 @@ PARTS: dict[str, list[Study]] = {
         ),
     ],
     "ablations": [
-        Study(title, f"hacore-{config}", "sample", variants, _ACCURACY, _SMALL, grid)
-        for title, config, variants, grid in [
-            ("Table 4", "table4", ("Variance", "Average", "All"), {}),
-            ("Table 5", "table5", ("Default", "Both"), {}),
-            ("Figure 3", "figure3", ("HaCore",), {"select.bits": [16, 128, 512]}),
-            ("Figure 5", "figure5", ("HaCore", "TreeCSS"), _clients(2, 4, 8)),
-            (
-                "Figure 4",
-                "figure4",
-                ("Random", "TreeCSS", "HaCore"),
-                {"select.size": [0.005, 0.02, 0.08]},
-            ),
-        ]
+        _ablation("Table 4: allocation", "table4", ("Variance", "Average", "All"), {}),
+        _ablation("Table 5: optimisations", "table5", ("Default", "Both"), {}),
+        _ablation("Figure 3: bits", "figure3", ("HaCore",), {"select.bits": [16, 128, 512]}),
+        _ablation("Figure 4: size", "figure4", ("Random", "TreeCSS", "HaCore"), _SIZES),
+        _ablation("Figure 5: clients", "figure5", ("HaCore", "TreeCSS"), _clients(2, 4, 8)),
     ],
     "regularised": [
         Study(
@@ -132,6 +133,7 @@ PARTS: dict[str, list[Study]] = {
             "covtype",
             ("HaCore", "Random", "TreeCSS", "Full"),
             ("seconds", *_SECONDS, "accuracy", "bytes"),
+            own=_KNOWN_K,
         ),
         Study(
             "Table 5: selection on Covertype",
@@ -180,7 +182,10 @@ def settings_of(study: Study, parties: Parties) -> dict[str, Any]:
     values = read_yaml(CONFIGS / f"{study.config}.yaml")
     values |= {
         "set": merged(values["set"], study.changes),
-        "variants": {name: values["variants"][name] for name in study.variants},
+        "variants": {
+            name: merged(values["variants"][name], study.own.get(name, {}))
+            for name in study.variants
+        },
         "grid": study.grid,
         "tune": {},
         "metric": study.columns[0],
@@ -222,6 +227,11 @@ def distances(per_seed: pl.DataFrame) -> pl.Series:
     )
 
 
+def _fixed(values: list[float], digits: int) -> str:
+    deviation = [stdev(values)] if len(values) > 1 else []
+    return " ± ".join(f"{value:.{digits}f}" for value in [fmean(values), *deviation])
+
+
 def _mean(values: list[float], spelling: str, unit: float = 1) -> str:
     return spelling.format(fmean(values) / unit)
 
@@ -232,8 +242,8 @@ COLUMNS: dict[str, tuple[str, Callable[[list[float]], str]]] = {
     "balanced_accuracy": ("balanced accuracy, %", spread),
     "f1": ("F1, %", spread),
     "rmse": ("RMSE", partial(spread, percent=False)),
-    "ratio": ("loss ratio", partial(spread, percent=False)),
-    "distance": ("distance", partial(spread, percent=False)),
+    "ratio": ("loss ratio", partial(_fixed, digits=3)),
+    "distance": ("distance", partial(_fixed, digits=2)),
     "rows.selected": ("rows", partial(_mean, spelling="{:,.0f}")),
     "bytes": ("MB", partial(_mean, spelling="{:,.0f}", unit=1e6)),
     "seconds": ("seconds", partial(_mean, spelling="{:.2f}")),

@@ -28,8 +28,6 @@ from vfl.local.launcher import Launcher
 Row = tuple[str, str, str, str, str]
 STEPS = {256: 2000, 1024: 1000}
 STALENESS = 8
-# The fewest epochs in which tuned plain SplitNN reaches 92% on Covertype.
-PLAIN_TO_92 = {"recipe": "plain", "train": {"epochs": 12, "stop": "never"}}
 OPENMINED = """
 import time, private_set_intersection.python as psi
 ids = [str(number) for number in range(50_000)]
@@ -39,6 +37,10 @@ setup = server.CreateSetupMessage(1e-9, len(ids), ids)
 found = client.GetIntersection(setup, server.ProcessRequest(client.CreateRequest(ids)))
 print((time.perf_counter() - start) * 1_000_000 / len(found))
 """
+
+
+def plain_for(epochs: int) -> dict[str, Any]:
+    return {"recipe": "plain", "train": {"epochs": epochs, "stop": "never"}}
 
 
 def accuracy(report: dict[str, Any]) -> float:
@@ -66,6 +68,12 @@ class Bench:
     @cached_property
     def covertype(self) -> Path:
         return parties("covtype", self.folder)
+
+    @cached_property
+    def plain(self) -> dict[str, Any]:
+        """The shortest plain SplitNN, in steps of two epochs, that reaches 92% on Covertype."""
+        reports = (self.ours(f"plain-{n}", plain_for(n)) for n in range(6, 21, 2))
+        return next(report for report in reports if accuracy(report) >= 92)
 
     def once(self, name: str, measure: Callable[[], Any]) -> Any:
         return kept(self.folder / "speed" / f"{name}.json", measure)
@@ -123,7 +131,7 @@ class Bench:
 
     def to_accuracy(self) -> Iterator[Row]:
         ours = self.once("accurate", lambda: self.command("--set", "recipe=accurate"))
-        plain, flare = self.ours("plain", PLAIN_TO_92), self.peer("nvflare_splitnn", 1024)
+        plain, flare = self.plain, self.peer("nvflare_splitnn", 1024)
         theirs = flare["wall_s"] + (plain["steps"] - flare["steps"]) / flare["steps_per_s"]
         yield faster(
             "Covertype, command to 92%",
@@ -136,7 +144,7 @@ class Bench:
 
     def slow_link(self) -> Iterator[Row]:
         ours = self.ours("accurate-slow", {"recipe": "accurate"}, SlowLauncher)
-        plain = self.ours("plain", PLAIN_TO_92)
+        plain = self.plain
         sample = {"recipe": "plain", "train": {"steps": 300, "stop": "never"}}
         short = self.ours("plain-slow", sample, SlowLauncher)
         theirs = short["wall"] + (plain["steps"] - short["steps"]) / step_rate(short)
@@ -148,7 +156,11 @@ class Bench:
             15,
             accuracy(ours) >= 92,
         )
-        pipelined = {**PLAIN_TO_92, "codec": "int8", "train.staleness": STALENESS}
+        pipelined = {
+            **plain_for(plain["settings"]["train"]["epochs"]),
+            "codec": "int8",
+            "train.staleness": STALENESS,
+        }
         stale = self.ours("pipelined-slow", pipelined, SlowLauncher)
         yield faster(
             f"steps/s on that link, int8, staleness {STALENESS}",

@@ -62,7 +62,7 @@ def test_a_quantity_is_standardised_on_the_training_rows():
     [
         (["secret", "secret"], "classification", None, "one class"),
         (["secret", "Secret", "other"], "classification", None, "letter case"),
-        ([str(n) for n in range(2001)], "classification", None, "limit is 2,000"),
+        ([str(n) for n in range(2001)], "classification", None, "over 2,000"),
         (["secret", "b"], "classification", "c", "not a label"),
         (["secret", "b", "c"], "classification", "secret", "two classes"),
         ([0.1, 0.1, 0.1], "regression", None, "constant"),

@@ -75,7 +75,7 @@ def test_a_run_is_evaluated_on_later_labels(run, tmp_path):
         (["--out", "ids.csv"], "is an input"),
         (["--out", "."], "is a folder"),
         (["--out", "out.csv", "--dataset", "june"], "needs --config"),
-        (["--out", "out.csv", "--set", "seed=1"], "fixed in training"),
+        (["--out", "out.csv", "--set", "seed=1"], "cannot be set here"),
     ],
 )
 def test_mistakes_are_refused_before_any_daemon_starts(

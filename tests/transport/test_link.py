@@ -1,3 +1,5 @@
+from unittest.mock import Mock
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -86,7 +88,7 @@ def test_waiting_ends(monkeypatch):
 
 def test_the_relay_gathers_a_step_and_keeps_each_clients_order():
     lines = [Line(name, None) for name in START.parties[1:]]
-    relay = Relay(Session(1, START, None), lines, Meter(Tally()))
+    relay = Relay(Session(1, START, None), lines, Meter(Tally(), Mock()))
     for seat, payload, gather in [(2, b"a1", 1), (2, b"a2", 0), (2, b"a3", 1), (3, b"b1", 1)]:
         assert lines[0].outbox.empty()
         relay.route(seat, [Frame(source=seat, target=OWNER, payload=payload, gather=gather)])

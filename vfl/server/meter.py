@@ -4,7 +4,7 @@ import time
 from collections import Counter, defaultdict
 
 from vfl.monitoring import Metrics
-from vfl.wire.federation_pb2 import READ, Frame, Stage
+from vfl.wire.federation_pb2 import READ, Stage
 from vfl.wire.jobs_pb2 import Tally
 
 
@@ -19,16 +19,13 @@ class Meter:
         self._stage: Stage = READ
         self._since = time.monotonic()
 
-    def sent_by(self, party: str, frame: Frame) -> None:
-        size = frame.ByteSize()
-        self._sent[party, frame.stage] += size
+    def sent_by(self, party: str, stage: Stage, size: int) -> None:
+        self._sent[party, stage] += size
         self._metrics.received.inc(size)
 
-    def received_by(self, party: str, frame: Frame) -> int:
-        size = frame.ByteSize()
-        self._received[party, frame.stage] += size
+    def received_by(self, party: str, stage: Stage, size: int) -> None:
+        self._received[party, stage] += size
         self._metrics.sent.inc(size)
-        return size
 
     def enter(self, stage: Stage) -> None:
         now = time.monotonic()

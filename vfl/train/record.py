@@ -33,9 +33,12 @@ class GradientRecord:
         self._count, self._slots = len(rows), np.full(selected, -1, np.int32)
         self._slots[rows] = np.arange(len(rows))
 
+    def kept(self, batch: np.ndarray) -> np.ndarray:
+        """The positions in `batch` of the rows that are recorded."""
+        return np.flatnonzero(self._slots[batch] >= 0)
+
     def add(self, batch: np.ndarray, gradients: dict[str, np.ndarray]) -> None:
-        slots = self._slots[batch]
-        kept = np.flatnonzero(slots >= 0)
+        slots, kept = self._slots[batch], self.kept(batch)
         for recipient, values in gradients.items():
             values = values[kept]
             self._add(f"gradients/{recipient}", slots[kept], values)

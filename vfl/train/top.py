@@ -18,8 +18,8 @@ from vfl.wire.instruction_pb2 import Instruction
 from vfl.wire.session_pb2 import Ack, Array
 from vfl.wire.train_pb2 import Plan, TopModel, Verdict
 
-# What a step sent, by recipient. It is decoded only if someone records it.
-Sent = Callable[[], dict[int, np.ndarray]]
+# Given positions in a step's batch, the gradients that each recipient was sent for them.
+Sent = Callable[[np.ndarray], dict[int, np.ndarray]]
 
 
 class Top(Protocol):
@@ -44,13 +44,12 @@ class LocalTop(Learner):
         cut, widths = self._cut, self._widths
         activations = torch.from_numpy(cut.gather_activations(rows, widths)).requires_grad_()
         backward(self.module(activations))
-        sent = cut.send_gradients(cast(Tensor, activations.grad).numpy(), widths)
+        parts = np.split(cast(Tensor, activations.grad).numpy(), np.cumsum(widths)[:-1], axis=1)
+        gradients = dict(zip(cut.link.holders, parts, strict=True))
+        cut.send_gradients(gradients)
         self.optimiser.step()  # after sending, so that it overlaps the holders' work
-        return lambda: {
-            seat: cut.decoded(data, rows, width)
-            for (seat, data), width in zip(sent.items(), widths, strict=True)
-            if seat in cut.link.session.clients
-        }
+        clients = cut.link.session.clients
+        return lambda kept: {seat: cut.as_received(gradients[seat][kept]) for seat in clients}
 
     def outputs(self, rows: int) -> np.ndarray:
         return infer(self.module, self._cut.gather_activations(rows, self._widths))
@@ -68,7 +67,7 @@ class RemoteTop:
         backward(outputs)
         gradient = cast(Tensor, outputs.grad).numpy()
         self._link.send(SERVER, pack_array(gradient))
-        return lambda: {SERVER: gradient}
+        return lambda kept: {SERVER: gradient[kept]}
 
     def outputs(self, rows: int) -> np.ndarray:
         return unpack_array(self._link.recv(SERVER, Array))

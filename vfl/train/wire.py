@@ -1,6 +1,6 @@
 """Activations and gradients in a job's codec."""
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,14 +29,9 @@ class Cut:
         messages = zip(self.link.gather(Activations), widths, strict=True)
         return np.hstack([self.decoded(message.values, rows, width) for message, width in messages])
 
-    def send_gradients(self, values: np.ndarray, widths: Sequence[int]) -> dict[int, bytes]:
-        parts = np.split(values, np.cumsum(widths)[:-1], axis=1)
-        data = {
-            seat: encode(part, self.codec)
-            for seat, part in zip(self.link.holders, parts, strict=True)
-        }
-        self.link.send_each({seat: Gradients(values=part) for seat, part in data.items()})
-        return data
+    def send_gradients(self, by_seat: Mapping[int, np.ndarray]) -> None:
+        encoded = {seat: encode(values, self.codec) for seat, values in by_seat.items()}
+        self.link.send_each({seat: Gradients(values=data) for seat, data in encoded.items()})
 
     def recv_gradients(self, seat: int, rows: int, width: int) -> np.ndarray:
         return self.decoded(self.link.recv(seat, Gradients).values, rows, width)

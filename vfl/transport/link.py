@@ -72,14 +72,15 @@ class Link:
             session.post(envelope)
 
     def recv(self, seat: int, kind: type[M]) -> M:
-        data, more = bytearray(), True
+        chunks, size, more = [], 0, True
         while more:
             chunk, more = self.session.next_chunk(seat, self.seat)
             if self._sealed(seat):
                 chunk = self.session.seals[seat, self.seat].open(chunk, bytes([more]))
-            data += chunk
-            if len(data) > MAX_MESSAGE_BYTES:
+            chunks.append(chunk)
+            if (size := size + len(chunk)) > MAX_MESSAGE_BYTES:
                 raise ProtocolError(f"{self.session.name_at(seat)} sent an oversized message")
+        data = b"".join(chunks)  # of one chunk, this is no copy
         try:
             if data.startswith(_tag(kind)):
                 return kind.FromString(memoryview(data)[4:])  # type: ignore[arg-type]

@@ -27,7 +27,7 @@ from vfl.local.launcher import Launcher
 
 Row = tuple[str, str, str, str, str]
 STEPS = {256: 2000, 1024: 1000}
-STALENESS = 8
+STALENESS = 12
 OPENMINED = """
 import time, private_set_intersection.python as psi
 ids = [str(number) for number in range(50_000)]

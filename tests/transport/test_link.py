@@ -1,3 +1,4 @@
+import asyncio
 from unittest.mock import Mock
 
 import numpy as np
@@ -90,10 +91,11 @@ def test_the_relay_gathers_a_step_and_keeps_each_clients_order():
     lines = [Line(name, None) for name in START.parties[1:]]
     relay = Relay(Session(1, START, None), lines, Meter(Tally(), Mock()))
     for seat, payload, gather in [(2, b"a1", 1), (2, b"a2", 0), (2, b"a3", 1), (3, b"b1", 1)]:
-        assert lines[0].outbox.empty()
+        assert lines[0].backlog == 0
         relay.route(seat, [Frame(source=seat, target=OWNER, payload=payload, gather=gather)])
-    assert [frame.payload for frame in lines[0].outbox.get_nowait().frames] == [b"a1", b"a2", b"b1"]
-    assert lines[0].outbox.empty()
+    envelope = asyncio.run(lines[0].next())
+    assert [frame.payload for frame in envelope.frames] == [b"a1", b"a2", b"b1"]
+    assert lines[0].backlog == 0
 
 
 @settings(derandomize=True, max_examples=50, deadline=None)

@@ -17,9 +17,10 @@ def in_id_order(ids: pl.Series, rows: np.ndarray) -> np.ndarray:
         return _sorted_as_text(ids, rows)
     # Numbers sort five times as fast as text, so text only breaks the ties.
     rows = np.sort(rows)
-    keys = _telling_bytes(ids.gather(rows))
+    keys = _telling_bytes(ids, rows)
     order = keys.argsort()
-    keys, rows = keys[order], rows[order]
+    keys = keys[order]
+    rows = rows[order]
     same = keys[1:] == keys[:-1]
     tied = np.append(same, False) | np.append(False, same)
     rows[tied] = _sorted_as_text(ids, rows[tied])
@@ -30,13 +31,13 @@ def _sorted_as_text(ids: pl.Series, rows: np.ndarray) -> np.ndarray:
     return rows[ids.gather(rows).arg_sort().to_numpy()]
 
 
-def _telling_bytes(ids: pl.Series) -> np.ndarray:
-    """Each id's eight bytes after the prefix that all share, as a number that sorts as they do."""
+def _telling_bytes(ids: pl.Series, rows: np.ndarray) -> np.ndarray:
+    """Each row's eight bytes after the prefix that all share, as a number that sorts as they do."""
     ends = zip(str(ids.min()).encode(), str(ids.max()).encode(), strict=False)
     shared = len(list(takewhile(lambda pair: pair[0] == pair[1], ends)))
-    keys = np.empty(len(ids), np.uint64)
-    for first in range(0, len(ids), _BATCH):
-        batch = ids.slice(first, _BATCH)
+    keys = np.empty(len(rows), np.uint64)
+    for first in range(0, len(rows), _BATCH):
+        batch = ids.gather(rows[first : first + _BATCH])
         data = batch.str.join("").item().encode() + bytes(8)
         word_at = np.ndarray(len(data) - 7, ">u8", data, strides=(1,))
         lengths = batch.str.len_bytes().to_numpy().astype(np.int64)

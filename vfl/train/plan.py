@@ -31,7 +31,8 @@ def make_plan(job: Job, selected: int, validation_rows: int) -> Plan:
         rows_per_epoch=per_epoch,
         batch_size=train.batch_size or default.batch_size,
         top_rate=train.learning_rate or default.learning_rate,
-        bottom_rate=train.learning_rate or default.bottom_rate,
+        # A bottom takes that many more steps before it sees their effect, so each is smaller.
+        bottom_rate=(train.learning_rate or default.bottom_rate) / (1 + train.staleness),
         validation_rows=validation_rows,
         seed=job.seed,
     )

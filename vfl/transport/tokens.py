@@ -18,7 +18,7 @@ class TokenSet:
     """Tokens, uint64 [n, 2], in sorted order, which says nothing of the order of a file."""
 
     def __init__(self, tokens: np.ndarray) -> None:
-        self._rows = token_order(tokens)
+        self._rows = token_order(tokens).astype(np.int32)
         self.tokens = tokens.take(self._rows, axis=0)
 
     def give(self, link: Link, seat: int, last: bool = False) -> None:
@@ -44,7 +44,8 @@ class TokenSet:
             gaps = np.frombuffer(zlib.decompressobj().decompress(answer.gaps, 4 * count + 4), "<u4")
         except (zlib.error, ValueError):
             raise ProtocolError("a list of matched rows is malformed") from None
-        places = gaps.cumsum(dtype=np.int64) - 1
+        places = gaps.cumsum(dtype=np.int64)
+        places -= 1
         if not gaps.all() or places.max(initial=-1) >= count:
             raise ProtocolError("a list of matched rows names a row twice or one that is not there")
         return self._rows[places]

@@ -22,7 +22,7 @@ import torch
 import transformers
 from PIL import Image
 
-from benchmarks.eurosat import DATA, QUADRANTS, crop
+from benchmarks.eurosat import SOURCE, QUADRANTS, crop
 from vfl.config.encoder import ImageEncoder
 from vfl.encoders import encode
 from vfl.encoders.pretrained import has_bfloat16
@@ -77,7 +77,7 @@ def main() -> int:
     parser.add_argument("--device", choices=BATCH_SIZES, default="cpu")
     parser.add_argument("--images", type=int, default=256)
     parser.add_argument("--model", default=ImageEncoder().model, help="a DINOv2 name or folder")
-    parser.add_argument("--data", type=Path, default=DATA, help="Parquet with a `jpeg` column")
+    parser.add_argument("--data", type=Path, default=SOURCE, help="Parquet with a `jpeg` column")
     options = parser.parse_args()
 
     scenes = pl.read_parquet(options.data)["jpeg"].head(-(-options.images // len(QUADRANTS)))

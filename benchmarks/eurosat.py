@@ -21,6 +21,7 @@ from vfl.storage.files import write_yaml
 
 SEEDS = range(5)
 BASELINE_RATES = (0.001, 0.004)
+SOURCE = DATA / "eurosat_4k.parquet"
 # Left, top, right and bottom edges within a 64 x 64 image.
 QUADRANTS = {
     "north_west": (0, 0, 32, 32),
@@ -30,7 +31,7 @@ QUADRANTS = {
 }
 
 
-def prepare(folder: Path, data: Path = DATA / "eurosat_4k.parquet") -> None:
+def prepare(folder: Path, data: Path = SOURCE) -> None:
     """Write QUADRANT.parquet (`id`, `image`) for each party, and labels.parquet (`id`, `label`)."""
     # The source's ids spell the label, so rows are shuffled and numbered afresh.
     table = pl.read_parquet(data)

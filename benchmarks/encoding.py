@@ -22,7 +22,7 @@ import torch
 import transformers
 from PIL import Image
 
-from benchmarks.eurosat import SOURCE, QUADRANTS, crop
+from benchmarks.eurosat import QUADRANTS, SOURCE, crop
 from vfl.config.encoder import ImageEncoder
 from vfl.encoders import encode
 from vfl.encoders.pretrained import has_bfloat16

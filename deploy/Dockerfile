@@ -27,7 +27,10 @@ CMD ["server", "--config", "party.yaml"]
 
 FROM base AS party
 COPY constraints.txt /tmp/
-RUN pip install --constraint /tmp/constraints.txt --index-url https://download.pytorch.org/whl/cpu torch
+# uv knows where torch's CPU build is; the default build brings gigabytes of CUDA.
+RUN pip install uv \
+    && uv pip install --system --no-cache --torch-backend cpu --constraint /tmp/constraints.txt torch \
+    && pip uninstall --yes uv
 # --build-arg EXTRAS=[encoders] adds pretrained image and text encoders.
 ARG EXTRAS=""
 RUN --mount=from=wheel,source=/wheel,target=/wheel \

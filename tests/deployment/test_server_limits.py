@@ -1,5 +1,7 @@
 """Limits that real processes would need gigabytes, or another release, to reach."""
 
+from unittest.mock import Mock
+
 import pytest
 
 from tests.deployment.cluster import cluster
@@ -11,18 +13,10 @@ from vfl.transport.session import OWNER, Session
 from vfl.wire.federation_pb2 import Frame, Start
 
 
-class Unmetered:
-    def sent_by(self, party, frame):
-        pass
-
-    def received_by(self, party, frame):
-        return len(frame.payload)
-
-
 def test_a_slow_reader_cannot_be_made_to_fill_the_servers_memory(monkeypatch):
     monkeypatch.setattr(relay, "MAX_UNREAD_BYTES", 2_500)
     session = Session(1, Start(parties=["server", "owner", "slow"]), lambda _: None)
-    carrier = relay.Relay(session, [Line("owner", None), Line("slow", None)], Unmetered())
+    carrier = relay.Relay(session, [Line("owner", None), Line("slow", None)], Mock())
     frame = Frame(source=OWNER, target=2, payload=bytes(1_000))
     for _ in range(3):
         carrier.route(OWNER, [frame])

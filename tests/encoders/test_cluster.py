@@ -62,5 +62,7 @@ def test_waiting_for_a_silent_cluster_can_be_cancelled(run, image_model, port, m
     bound, address = port
     bound.listen()
     monkeypatch.setenv("RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "0")
+    monkeypatch.setenv("RAY_USAGE_STATS_ENABLED", "0")
+    monkeypatch.setenv("RAY_AUTH_TOKEN", "any")  # without one, Ray fails before it waits
     with pytest.raises(CancelledError):
         run(IMAGES, on_cluster(image_model, address), progress=cancel_at_third)

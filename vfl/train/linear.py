@@ -4,6 +4,7 @@ A holder's bottom model is its coefficients, and the top model adds their output
 """
 
 import logging
+from functools import partial
 
 import numpy as np
 from torch import nn
@@ -98,7 +99,7 @@ def _combine_atoms(side: OwnerSide) -> Arrays:
         slopes, curvatures = combiner.derivatives()
         changed = combiner.curvature_varies or not number
         send(slopes=slopes, **({"curvatures": curvatures} if changed else {}))
-        record.add(np.arange(rows), {session.name_at(s): slopes[:, None] for s in session.clients})
+        record.add(np.arange(rows), partial(_slopes_sent, slopes, session.clients), session.name_at)
         converged = combiner.combine([_offer(atoms, rows) for atoms in link.gather(Atoms)])
         objectives.append(combiner.objective)
         link.progress(1 - 0.85 ** len(objectives))  # the number of rounds is not known ahead
@@ -142,3 +143,7 @@ def _offer(atoms: Atoms, rows: int) -> convex.Offer:
     if len(norms) > 2 or not np.isfinite([*norms, atoms.gain]).all():
         raise ProtocolError("a party offered impossible atoms")
     return convex.Offer(expect_array(atoms.values, len(norms), rows), norms, atoms.gain)
+
+
+def _slopes_sent(slopes: np.ndarray, seats: list[int], kept: np.ndarray) -> dict[int, np.ndarray]:
+    return dict.fromkeys(seats, slopes[kept, None])

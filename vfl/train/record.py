@@ -1,5 +1,6 @@
 """What a party keeps of its own outgoing messages, for `vfl audit`."""
 
+from collections.abc import Callable
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,9 @@ from vfl.storage.files import Arrays, read_arrays, write_arrays
 FORMAT = 1
 FILE = "record.safetensors"
 RECORDED_ROWS = 5_000
+
+# Given positions in a step's batch, the gradients that each recipient was sent for them.
+Sent = Callable[[np.ndarray], dict[int, np.ndarray]]
 
 
 def recorded(rows: int) -> np.ndarray:
@@ -33,14 +37,11 @@ class GradientRecord:
         self._count, self._slots = len(rows), np.full(selected, -1, np.int32)
         self._slots[rows] = np.arange(len(rows))
 
-    def kept(self, batch: np.ndarray) -> np.ndarray:
-        """The positions in `batch` of the rows that are recorded."""
-        return np.flatnonzero(self._slots[batch] >= 0)
-
-    def add(self, batch: np.ndarray, gradients: dict[str, np.ndarray]) -> None:
-        slots, kept = self._slots[batch], self.kept(batch)
-        for recipient, values in gradients.items():
-            values = values[kept]
+    def add(self, batch: np.ndarray, sent: Sent, name_at: Callable[[int], str]) -> None:
+        slots = self._slots[batch]
+        kept = np.flatnonzero(slots >= 0)
+        for seat, values in sent(kept).items():
+            recipient = name_at(seat)
             self._add(f"gradients/{recipient}", slots[kept], values)
             self._add(f"norms/{recipient}", slots[kept], np.sqrt((values * values).sum(axis=1)))
 

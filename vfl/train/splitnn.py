@@ -119,8 +119,7 @@ def at_owner(
         step_losses: list[float] = []
         for step, rows in enumerate(epoch.batches, epoch.number * steps_per_epoch(plan)):
             sent = top.step(len(rows), partial(backward, rows, step_losses))
-            kept = record.kept(rows)
-            record.add(rows[kept], {link.session.name_at(s): g for s, g in sent(kept).items()})
+            record.add(rows, sent, link.session.name_at)
             seen[rows] = True
             link.progress(step / plan.steps)
         losses.append(float(np.mean(step_losses)))

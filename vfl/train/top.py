@@ -10,6 +10,7 @@ from torch import Tensor, nn
 from vfl.storage.files import Arrays
 from vfl.train.learner import Learner
 from vfl.train.modules import infer
+from vfl.train.record import Sent
 from vfl.train.wire import Cut
 from vfl.transport.link import Link
 from vfl.transport.packing import pack_array, unpack_array
@@ -17,9 +18,6 @@ from vfl.transport.session import SERVER
 from vfl.wire.instruction_pb2 import Instruction
 from vfl.wire.session_pb2 import Ack, Array
 from vfl.wire.train_pb2 import Plan, TopModel, Verdict
-
-# Given positions in a step's batch, the gradients that each recipient was sent for them.
-Sent = Callable[[np.ndarray], dict[int, np.ndarray]]
 
 
 class Top(Protocol):

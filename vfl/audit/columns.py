@@ -7,9 +7,9 @@ import numpy as np
 
 from vfl.audit.inversion import rebuild
 from vfl.learning.networks import linear_bottom
+from vfl.maths.arrays import Arrays
 from vfl.maths.lsh import Hasher
 from vfl.party.part import Part
-from vfl.storage.files import Arrays
 from vfl.train.modules import infer
 
 KNOWN_ROWS = 300

@@ -13,7 +13,7 @@ from sklearn.ensemble import RandomForestClassifier
 
 from vfl.audit.ranking import Auc, held_out_auc, measurable
 from vfl.config.job import Job
-from vfl.storage.files import Arrays, section
+from vfl.maths.arrays import Arrays, section
 
 KNOWN_LABELS = 500
 _DIRECTIONS = 8

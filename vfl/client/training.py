@@ -5,12 +5,12 @@ from vfl.align.split import Alignment
 from vfl.client.gate import PolicyGate
 from vfl.config.job import Job
 from vfl.config.party import ClientConfig
+from vfl.maths.arrays import Arrays
 from vfl.party.attempt import Attempt
 from vfl.party.holder import Holder
 from vfl.party.policy import admit_training, row_allowance
 from vfl.party.tables import read_dataset
 from vfl.storage.checkpoints import ALIGNED
-from vfl.storage.files import Arrays
 from vfl.train.record import write_record
 from vfl.transport.handshake import greet
 from vfl.transport.session import OWNER

@@ -14,7 +14,8 @@ from vfl.labels.target import Target
 from vfl.learning.calibration import Calibration
 from vfl.learning.networks import load_weights, weights_of
 from vfl.learning.refit import Inputs, Predictor
-from vfl.storage.files import Arrays, read_arrays, write_arrays
+from vfl.maths.arrays import Arrays
+from vfl.storage.files import read_arrays, write_arrays
 from vfl.train.modules import custom_module, infer
 from vfl.train.trainers import trainer_of
 

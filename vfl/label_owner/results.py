@@ -13,9 +13,9 @@ from vfl.label_owner.leading import Leader, Led
 from vfl.label_owner.table import Labelled
 from vfl.learning import metrics
 from vfl.learning.refit import Predictor
+from vfl.maths.arrays import Arrays
 from vfl.party.holder import exposed_rows
 from vfl.select.base import Selection
-from vfl.storage.files import Arrays
 from vfl.storage.manifest import Manifest
 from vfl.storage.results import ROWS, write_frame, write_report
 from vfl.train.record import write_record

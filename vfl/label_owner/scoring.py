@@ -13,7 +13,6 @@ from vfl.label_owner.model import StoredModel
 from vfl.label_owner.results import quality
 from vfl.label_owner.table import read_labelled
 from vfl.party.attempt import Attempt
-from vfl.party.scorer import warn
 from vfl.storage.exchange import clear_abandoned
 from vfl.storage.results import IDS, PREDICTIONS, ROWS, read_frame, write_frame, write_report
 from vfl.wire.federation_pb2 import ALIGN, PREDICT
@@ -64,7 +63,7 @@ def _evaluate(attempt: Attempt[OwnerConfig], model: StoredModel, folder: Path) -
     seen = int(ids.gather(found).is_in(fitted["id"].implode()).sum())
     if seen:
         count = f"{seen:,} of the {len(found):,} ids were used in training"
-        warn(attempt, [f"{count}; unless their rows are new, the metrics flatter the model"])
+        attempt.warn(f"{count}; unless their rows are new, the metrics flatter the model")
     rows = {"label_owner": len(ids) + labelled.unlabelled, "test": len(found), "seen": seen}
     about = {"model": attempt.order.model, "version": attempt.order.version, "rows": rows}
     write_report(folder, {**about, **quality(model.head, predictions, truth)})
@@ -79,7 +78,7 @@ def _predictions(
         link.enter(ALIGN)
         found, hint = match_at_owner(link, asked, model.method, attempt.state, threads)
         if hint and len(found) < len(asked) / 2:
-            warn(attempt, [f"most ids were not matched; {hint}"])
+            attempt.warn(f"most ids were not matched; {hint}")
         link.enter(PREDICT)
         return found
 

@@ -18,7 +18,7 @@ from vfl.label_owner.results import Results, quality
 from vfl.labels.target import Target
 from vfl.learning import boosting, metrics
 from vfl.learning.refit import Inputs, Predictor, fit_predictor
-from vfl.storage.files import Arrays
+from vfl.maths.arrays import Arrays
 from vfl.train.base import balancing_weights
 from vfl.train.forward import Receiver
 from vfl.train.modules import custom_module, threads_for, torch_threads

@@ -17,14 +17,13 @@ from vfl.label_owner.own_columns import beside
 from vfl.label_owner.results import Results
 from vfl.label_owner.supervised import learn, with_baseline
 from vfl.label_owner.table import draw_split, has_columns, read_labelled
+from vfl.maths.arrays import Arrays
 from vfl.party.attempt import Attempt
 from vfl.party.holder import Gate, Holder
 from vfl.party.part import Part
 from vfl.party.policy import admit_training
-from vfl.party.scorer import warn
 from vfl.select.precomputed import read_rows
 from vfl.storage.checkpoints import ALIGNED
-from vfl.storage.files import Arrays
 from vfl.storage.manifest import Manifest
 from vfl.transport.handshake import greet
 from vfl.transport.link import Link
@@ -71,7 +70,7 @@ def train(attempt: Attempt[OwnerConfig]) -> None:
     results = beside(link, lead, hold if holds else None).counting(labelled)
     if own and job.task != "clustering":
         results = with_baseline(results, own[0][0], labels, rows, job.seed)
-    warn(attempt, list(doubts(results.report)))
+    attempt.warn(*doubts(results.report))
     _store(attempt, attempt.manifest(job, fingerprint), results, [part for _, part in own])
 
 
@@ -96,7 +95,7 @@ def _align(
         raise DataError(f"the parties have {count} ids in common, and need {LEAST_ROWS}{hint}")
     if len(index) < SMALL_OVERLAP * len(ids):
         warning = f"only {len(index):,} of the {len(ids):,} labelled ids were matched{hint}"
-        warn(attempt, [warning])
+        attempt.warn(warning)
     rows = draw_split(dataset, job, table, index)
     rows.announce(attempt.link)
     return vars(rows)

@@ -10,8 +10,8 @@ from torch import Tensor, nn
 from torch.nn import functional
 
 from vfl.errors import StorageError
+from vfl.maths.arrays import Arrays
 
-Arrays = dict[str, np.ndarray]
 ModelKind = Literal["mlp", "linear"]
 
 _EXACT_COLUMNS = 512  # Above this, a full eigendecomposition takes longer than the training.

@@ -8,7 +8,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from vfl.learning.networks import Arrays
+from vfl.maths.arrays import Arrays
 
 _WARM_UP = 0.1
 

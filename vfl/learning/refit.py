@@ -18,7 +18,8 @@ from vfl.errors import ConfigError, StorageError
 from vfl.labels.target import Target
 from vfl.learning.calibration import Calibration, fit_blend
 from vfl.learning.heads import BRISK, GENTLE, Examples, Head, Pace, Source, fit_head
-from vfl.learning.networks import Arrays, ModelKind, load_weights, top_model, weights_of
+from vfl.learning.networks import ModelKind, load_weights, top_model, weights_of
+from vfl.maths.arrays import Arrays
 
 TopFactory = Callable[[int, int], nn.Module]
 

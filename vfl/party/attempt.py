@@ -2,6 +2,7 @@
 
 import hashlib
 import json
+import logging
 from collections.abc import Mapping
 from importlib.metadata import version
 from pathlib import Path
@@ -24,6 +25,8 @@ from vfl.transport.link import Link
 from vfl.transport.session import OWNER, Session
 from vfl.wire import federation_pb2 as wire
 from vfl.wire.session_pb2 import Marks
+
+log = logging.getLogger(__name__)
 
 C = TypeVar("C", bound=ClientConfig | OwnerConfig)
 S = TypeVar("S", bound=Common)
@@ -75,6 +78,12 @@ class Attempt(Generic[C]):
     def secret(self, purpose: str, dataset: str) -> bytes:
         """Private randomness that every job on a data set shares, so a repeat reveals nothing."""
         return derive(self.state.secret, purpose, dataset)
+
+    def warn(self, *warnings: str) -> None:
+        """Tell this party alone: in its log, and in the job's notes."""
+        for warning in warnings:
+            log.warning("job %s: %s", self.order.id, warning)
+            self.state.note_warning(self.order.id, warning)
 
     def resume(self, fingerprint: str) -> Checkpoints:
         """Agree on the last checkpoint that all parties hold."""

@@ -10,13 +10,13 @@ from vfl.data.features import Features
 from vfl.data.preprocessing import Preprocessor
 from vfl.errors import DataError
 from vfl.learning.networks import weights_of
+from vfl.maths.arrays import Arrays
 from vfl.maths.lsh import Hasher
 from vfl.party.columns import Columns
 from vfl.party.part import Design, Part
 from vfl.select import select_at_holder
 from vfl.select.base import HolderView, Selection
 from vfl.storage.checkpoints import SELECTED, Checkpoints
-from vfl.storage.files import Arrays
 from vfl.train.base import HolderSide, stage_at_holder
 from vfl.train.bottom import Bottom
 from vfl.train.clustering import send_all

@@ -13,7 +13,8 @@ from vfl.config.encoder import EncoderSettings
 from vfl.data.preprocessing import Preprocessor
 from vfl.errors import ConfigError
 from vfl.learning.networks import Linear, load_weights
-from vfl.storage.files import Arrays, prefixed, read_arrays, section, write_arrays
+from vfl.maths.arrays import Arrays, prefixed, section
+from vfl.storage.files import read_arrays, write_arrays
 from vfl.train.modules import custom_module
 
 FORMAT = 1

@@ -1,6 +1,5 @@
 """A holder's side of scoring and serving: its part of a stored model, over its present table."""
 
-import logging
 from collections.abc import Iterable
 from dataclasses import dataclass
 
@@ -8,7 +7,6 @@ import numpy as np
 
 from vfl.data.features import Features
 from vfl.errors import RefusedError
-from vfl.party.attempt import Attempt
 from vfl.party.columns import Columns
 from vfl.party.part import Part
 from vfl.train.bottom import Bottom
@@ -17,19 +15,8 @@ from vfl.transport.link import Link
 from vfl.transport.session import OWNER
 from vfl.wire.session_pb2 import Ack
 
-log = logging.getLogger(__name__)
-
 DRIFT_ROWS = 1_000  # scored between two comparisons with training
 SAMPLE_ROWS = 8_192
-
-
-def warn(attempt: Attempt, warnings: list[str]) -> None:
-    """Tell this party alone: in its log, and in the job's notes."""
-    job_id = attempt.order.id
-    for warning in warnings:
-        log.warning("job %s: %s", job_id, warning)
-    if warnings:
-        attempt.state.note_warnings(job_id, attempt.state.warnings(job_id) + warnings)
 
 
 @dataclass(frozen=True)
@@ -66,5 +53,5 @@ class PartScorer(Columns):
     def _warn_of_drift(self, link: Link, index: np.ndarray) -> bool:
         frame, positions = self.encoded(link, index, self.part.design.encoders)
         drift = self.part.design.preprocessor.drift(frame[positions])
-        warn(self.attempt, drift)
+        self.attempt.warn(*drift)
         return bool(drift)

@@ -8,11 +8,12 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from vfl.errors import ProtocolError
+from vfl.maths.arrays import Arrays, prefixed, section
 from vfl.maths.lsh import allocate
 from vfl.maths.prf import derive
 from vfl.server.matching import Matcher
 from vfl.storage.checkpoints import Checkpoints
-from vfl.storage.files import Arrays, prefixed, read_arrays, section, write_arrays
+from vfl.storage.files import read_arrays, write_arrays
 from vfl.storage.manifest import Manifest
 from vfl.storage.state import State
 from vfl.transport.handshake import introduce

@@ -10,9 +10,9 @@ from vfl.config.loading import validate
 from vfl.errors import ProtocolError
 from vfl.labels.target import MAX_CLASSES
 from vfl.learning.networks import load_weights, top_model, weights_of
+from vfl.maths.arrays import Arrays, prefixed, section
 from vfl.maths.codecs import Codec
 from vfl.storage.checkpoints import Checkpoints
-from vfl.storage.files import Arrays, prefixed, section
 from vfl.train.modules import backward_from, infer, torch_threads
 from vfl.train.plan import epochs
 from vfl.train.top import LocalTop

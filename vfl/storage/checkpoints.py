@@ -11,7 +11,8 @@ from contextlib import suppress
 from pathlib import Path
 
 from vfl.errors import DataError
-from vfl.storage.files import Arrays, read_arrays, write_arrays
+from vfl.maths.arrays import Arrays
+from vfl.storage.files import read_arrays, write_arrays
 from vfl.storage.state import State
 
 FORMAT = 1

@@ -14,8 +14,7 @@ import safetensors.numpy
 import yaml
 
 from vfl.errors import ConfigError, StorageError
-
-Arrays = dict[str, np.ndarray]
+from vfl.maths.arrays import Arrays
 
 
 @contextmanager
@@ -92,13 +91,3 @@ def read_arrays(path: Path, version: int) -> tuple[Arrays, dict[str, str]]:
         notes = file.metadata() or {}
         _check_format(path, notes.pop("format", None), version)
         return {name: file.get_tensor(name) for name in file.keys()}, notes  # noqa: SIM118
-
-
-def prefixed(prefix: str, arrays: Arrays) -> Arrays:
-    return {f"{prefix}/{name}": array for name, array in arrays.items()}
-
-
-def section(prefix: str, arrays: Arrays) -> Arrays:
-    """The inverse of `prefixed`."""
-    start = f"{prefix}/"
-    return {name.removeprefix(start): a for name, a in arrays.items() if name.startswith(start)}

@@ -48,9 +48,9 @@ class State:
             return error_for(error.code, error.cause, notes["detail"])
         return error
 
-    def note_warnings(self, job_id: str, warnings: list[str]) -> None:
-        if warnings:
-            write_json(self.job(job_id) / "warnings.json", {"warnings": warnings}, NOTES_FORMAT)
+    def note_warning(self, job_id: str, warning: str) -> None:
+        notes = {"warnings": [*self.warnings(job_id), warning]}
+        write_json(self.job(job_id) / "warnings.json", notes, NOTES_FORMAT)
 
     def warnings(self, job_id: str) -> list[str]:
         path = self.job(job_id) / "warnings.json"

@@ -11,8 +11,8 @@ from vfl.align.split import Alignment
 from vfl.config.job import Job
 from vfl.config.party import Dataset
 from vfl.labels.protection import TrainingLabels
+from vfl.maths.arrays import Arrays
 from vfl.storage.checkpoints import Checkpoints
-from vfl.storage.files import Arrays
 from vfl.train.bottom import Bottom
 from vfl.train.splitnn import History
 from vfl.transport.link import Link

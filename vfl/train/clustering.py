@@ -16,9 +16,9 @@ from vfl.config.party import Dataset
 from vfl.data.features import Features
 from vfl.errors import DataError, ProtocolError
 from vfl.learning.networks import load_weights
+from vfl.maths.arrays import Arrays
 from vfl.maths.kmeans import Block, kmeans, nearest, squared_distances
 from vfl.storage.checkpoints import TRAINED
-from vfl.storage.files import Arrays
 from vfl.train.base import HolderSide, OwnerSide, Trained, stage_at_holder, stage_at_owner
 from vfl.train.forward import Receiver, Sender
 from vfl.train.solved import blank_bottom, linear_top

@@ -6,9 +6,9 @@ import numpy as np
 
 from vfl.config.job import Job
 from vfl.learning.refit import Inputs
+from vfl.maths.arrays import Arrays
 from vfl.maths.hamming import from_columns
 from vfl.maths.lsh import Hasher
-from vfl.storage.files import Arrays
 from vfl.train.bottom import Bottom
 from vfl.train.record import RECORDED_ROWS
 from vfl.train.wire import Cut

@@ -4,8 +4,8 @@ from torch import nn
 
 from vfl.learning.networks import load_weights, weights_of
 from vfl.learning.optimiser import Optimiser
+from vfl.maths.arrays import Arrays, prefixed, section
 from vfl.storage.checkpoints import TRAINED, Checkpoints, after_epochs
-from vfl.storage.files import Arrays, prefixed, section
 from vfl.train.plan import Epoch
 from vfl.transport.link import Link
 from vfl.transport.session import OWNER

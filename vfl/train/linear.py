@@ -15,8 +15,8 @@ from vfl.data.limits import check_limit
 from vfl.errors import DataError, ProtocolError
 from vfl.learning.networks import load_weights
 from vfl.maths import convex
+from vfl.maths.arrays import Arrays, prefixed, section
 from vfl.storage.checkpoints import TRAINED
-from vfl.storage.files import Arrays, prefixed, section
 from vfl.train.base import HolderSide, OwnerSide, Trained, stage_at_holder, stage_at_owner
 from vfl.train.record import GradientRecord
 from vfl.train.solved import blank_bottom, linear_top

@@ -7,7 +7,7 @@ from vfl.config.job import Job
 from vfl.config.party import Dataset
 from vfl.learning.defaults import cut_width
 from vfl.learning.networks import linear_bottom, top_model
-from vfl.storage.files import section
+from vfl.maths.arrays import section
 from vfl.train import splitnn
 from vfl.train.base import HolderSide, OwnerSide, Trained
 from vfl.train.modules import custom_module

@@ -5,7 +5,8 @@ from pathlib import Path
 
 import numpy as np
 
-from vfl.storage.files import Arrays, read_arrays, write_arrays
+from vfl.maths.arrays import Arrays
+from vfl.storage.files import read_arrays, write_arrays
 
 FORMAT = 1
 FILE = "record.safetensors"

@@ -16,8 +16,8 @@ from torch import Tensor
 from vfl.config.job import Job
 from vfl.errors import ProtocolError
 from vfl.learning.networks import weighted_loss
+from vfl.maths.arrays import Arrays, prefixed, section
 from vfl.storage.checkpoints import Checkpoints
-from vfl.storage.files import Arrays, prefixed, section
 from vfl.train.bottom import Bottom
 from vfl.train.learner import Learner, mark_of
 from vfl.train.modules import backward_from

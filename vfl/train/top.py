@@ -7,7 +7,7 @@ import numpy as np
 import torch
 from torch import Tensor, nn
 
-from vfl.storage.files import Arrays
+from vfl.maths.arrays import Arrays
 from vfl.train.learner import Learner
 from vfl.train.modules import infer
 from vfl.train.record import Sent

@@ -10,7 +10,7 @@ import pytest
 from pydantic import ValidationError
 
 from vfl.config.source import Source
-from vfl.data import files
+from vfl.data.files import delimited, grid, parquet
 from vfl.data.table import load_table
 from vfl.errors import DataError
 
@@ -136,8 +136,8 @@ def test_batches_join_up(tmp_path, monkeypatch, odd_row):
     rows = [f"{i},{i if i < 30 else i + 0.5},c{i % 3},{i if i > 40 else ''}\n" for i in range(60)]
     content = "id,a,b,late\n" + "".join([*rows[:20], "\n", *rows[20:50], odd_row, *rows[50:]])
     whole = load(tmp_path / "t.csv", content)
-    monkeypatch.setattr(files, "_BATCH_CELLS", 1)
-    monkeypatch.setattr(files, "_MIN_BATCH_ROWS", 7)
+    monkeypatch.setattr(delimited, "BATCH_CELLS", 1)
+    monkeypatch.setattr(delimited, "_MIN_BATCH_ROWS", 7)
     assert load(tmp_path / "t.csv", content).fingerprint() == whole.fingerprint()
     with pytest.raises(DataError, match="row 48, column 'a'"):
         load(tmp_path / "t.csv", content.replace("45.5", "oops"))
@@ -244,7 +244,8 @@ def test_limits(tmp_path, monkeypatch):
         load(tmp_path / "t.csv", "id," + ",".join(map(str, range(10_000))) + "\n1")
     with pytest.raises(DataError, match="limit of 256 bytes"):
         load(tmp_path / "t.csv", "id\n" + "x" * 257)
-    monkeypatch.setattr(files, "MAX_ROWS", 2)
+    for module in (grid, parquet):
+        monkeypatch.setattr(module, "MAX_ROWS", 2)
     pl.DataFrame({"id": [1, 2, 3]}).write_parquet(tmp_path / "t.parquet")
     with pytest.raises(DataError, match="limit of 2 rows"):
         load_table(Source(data=tmp_path / "t.parquet"))
@@ -270,7 +271,7 @@ def test_options_that_cannot_apply_are_refused(options):
 
 
 def test_a_last_batch_of_one_row_keeps_the_type(tmp_path, monkeypatch):
-    monkeypatch.setattr(files, "_BATCH_CELLS", 1)
-    monkeypatch.setattr(files, "_MIN_BATCH_ROWS", 7)
+    monkeypatch.setattr(delimited, "BATCH_CELLS", 1)
+    monkeypatch.setattr(delimited, "_MIN_BATCH_ROWS", 7)
     table = load(tmp_path / "t.csv", "id,a\n" + "".join(f"{i},{i}.1\n" for i in range(8)))
     assert table.features.dtypes == [pl.Float32]

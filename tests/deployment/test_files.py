@@ -12,8 +12,9 @@ import yaml
 from tests.deployment.cluster import OPEN, QUICK, cluster, free_port
 from tests.deployment.machines import ROOT, install, server_requirements
 from tests.support import wait_until
+from vfl.config.address import host_and_port
 from vfl.config.loading import validate
-from vfl.config.party import CONFIGS, host_and_port
+from vfl.config.party import CONFIGS
 from vfl.errors import ExitCode
 from vfl.wire.jobs_pb2 import JobStatus
 

@@ -6,7 +6,7 @@ from typing import Self
 import numpy as np
 import polars as pl
 
-from vfl.config.job import Split
+from vfl.config.sections import Split
 from vfl.errors import DataError, ProtocolError
 from vfl.maths.prf import derive, keyed_hash
 from vfl.transport.link import Link

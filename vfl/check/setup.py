@@ -9,8 +9,9 @@ from datetime import UTC, datetime
 from rich.filesize import decimal
 
 from vfl.check.finding import Finding
+from vfl.config.address import host_and_port
 from vfl.config.base import suggestion
-from vfl.config.party import DaemonConfig, MemberConfig, OwnerConfig, host_and_port
+from vfl.config.party import DaemonConfig, MemberConfig, OwnerConfig
 from vfl.config.roster import Roster
 from vfl.errors import ConfigError, StorageError, UnavailableError
 from vfl.transport.credentials import Credentials

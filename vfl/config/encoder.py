@@ -5,6 +5,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, NonNegativeInt, ValidationInfo, model_validator
 
+from vfl.config.address import Address
 from vfl.config.base import Settings
 
 
@@ -19,13 +20,6 @@ def _ascending(limits: tuple[float, float]) -> tuple[float, float]:
     if limits[0] >= limits[1]:
         raise ValueError("the first value must be below the second")
     return limits
-
-
-def _host_and_port(address: str) -> str:
-    host, _, port = address.rpartition(":")
-    if not host or "/" in host or not port.isdecimal() or int(port) > 65535:
-        raise ValueError("give the HOST:PORT of the cluster's head, as `ray start` prints it")
-    return address
 
 
 Model = Annotated[str, Field(min_length=1), AfterValidator(_name_or_folder)]
@@ -56,7 +50,7 @@ class Inference(Settings):
     """`cpu`, `cuda` or `cuda:N`; `auto` is CUDA when present."""
     precision: Literal["auto", "bfloat16", "float32"] = "auto"
     """`auto` is bfloat16 where the device has instructions for it."""
-    ray: Annotated[str, AfterValidator(_host_and_port)] | None = None
+    ray: Address | None = None
     """The address of a Ray cluster to encode on, as HOST:PORT. Left out: this machine."""
 
     @model_validator(mode="after")

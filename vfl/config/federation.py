@@ -5,10 +5,10 @@ from typing import Annotated, Any, Self
 
 from pydantic import Field, StringConstraints, model_validator
 
+from vfl.config.address import Address, host_and_port
 from vfl.config.base import LocalPath, Name, Settings, suggestion
-from vfl.config.job import AlignMethod
-from vfl.config.party import Address, host_and_port
 from vfl.config.roster import Role
+from vfl.config.sections import AlignMethod
 
 SERVER_NAME = "server"
 OUTSIDER = "third_party"

@@ -1,22 +1,21 @@
 """A job: the settings that all parties see. It holds no code, path or column name."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal, Self
+from typing import Any, Literal, Self
 
-from pydantic import BeforeValidator, Field, WithJsonSchema, model_validator
+from pydantic import Field, model_validator
 
 from vfl.config.base import Name, Settings
 from vfl.config.loading import merged
-from vfl.config.select import MAX_CLUSTERS, Select
-from vfl.learning.defaults import HIDDEN, SIGNATURE_BITS
+from vfl.config.sections import Align, Model, Privacy, Split, Train
+from vfl.config.select import Select
+from vfl.learning.defaults import SIGNATURE_BITS
 from vfl.maths.codecs import Codec
 
 MAX_CLIENTS = 64
-MAX_CUT = 2048
 PAPER_BITS = 128
 
-AlignMethod = Literal["keyed", "ecdh"]
-Placement = Literal["label_owner", "server"]
+Task = Literal["classification", "regression", "clustering"]
 Recipe = Literal["coreset", "accurate", "one-shot", "paper", "plain"]
 
 _UNPROTECTED = {"refit": "none", "privacy": {"label_epsilon": "off"}, "codec": "float32"}
@@ -32,110 +31,6 @@ _SOLVED: dict[str, Any] = {"codec": "float32"}  # int8 saves little on one value
 _SPLITNN_ONLY = {"epochs", "steps", "batch_size", "learning_rate", "stop", "staleness"}
 
 
-def _epsilon_or_off(value: Any) -> float | str:
-    # Other YAML writers spell `off` as `false`.
-    if str(value).lower() in ("off", "false"):
-        return "off"
-    try:
-        if value is not True and 0 < float(value) <= 100:
-            return float(value)
-    except (TypeError, ValueError):
-        pass
-    raise ValueError(f"give a number above 0 and up to 100, or `off`, not {value!r}")
-
-
-Epsilon = Annotated[
-    float | Literal["off"],
-    BeforeValidator(_epsilon_or_off),
-    WithJsonSchema(
-        {"anyOf": [{"type": "number", "exclusiveMinimum": 0}, {"enum": ["off", False]}]}
-    ),
-]
-
-
-class Align(Settings):
-    method: AlignMethod | None = None
-    """How ids are matched. Left out: the federation's choice."""
-
-
-class Split(Settings):
-    validation: float = Field(0.1, gt=0, lt=1)
-    """The share of rows held out for stopping, blending and calibration."""
-    test: float = Field(0.2, gt=0, lt=1)
-    """The share of rows held out for the reported metrics."""
-    max_validation: int = Field(10_000, ge=1)
-    """At most this many validation rows are used, since each costs traffic and exposure."""
-    max_test: int = Field(30_000, ge=1)
-    """At most this many test rows are used."""
-
-    @model_validator(mode="after")
-    def _rows_to_train_on(self) -> Self:
-        if self.validation + self.test >= 1:
-            raise ValueError("validation and test leave no rows to train on")
-        return self
-
-    def sizes(self, rows: int) -> tuple[int, int, int]:
-        """The training, validation and test rows that are used, of `rows` in all."""
-        validation, test = round(self.validation * rows), round(self.test * rows)
-        train = rows - validation - test
-        return train, min(validation, self.max_validation), min(test, self.max_test)
-
-
-class Model(Settings):
-    kind: Literal["mlp", "linear"] = "mlp"
-    """The top model. Bottom models are linear unless a party names its own."""
-    top: Placement = "label_owner"
-    """Who holds the top model in SplitNN. A server that does sees activations and gradients."""
-    hidden: tuple[Annotated[int, Field(ge=1, le=4096)], ...] = Field(
-        HIDDEN, min_length=1, max_length=8
-    )
-    """The widths of the MLP's hidden layers."""
-    cut: int | None = Field(None, ge=1, le=MAX_CUT)
-    """Activations per row and party. Left out: chosen for each party's columns."""
-    penalty: float | None = Field(None, gt=0, le=1e12)
-    """The lambda of a linear model that is solved exactly: ridge, or l1 for two classes."""
-    clusters: int | None = Field(None, ge=2, le=MAX_CLUSTERS)
-    """The number of clusters, for `task: clustering`."""
-
-    @model_validator(mode="after")
-    def _nothing_ignored(self) -> Self:
-        if self.penalty is not None and self.kind != "linear":
-            raise ValueError("penalty needs `kind: linear`")
-        if self.kind == "linear":
-            self.refuse(["hidden"], "on a linear model")
-        return self
-
-
-class Train(Settings):
-    epochs: int | None = Field(None, ge=0, le=100_000)
-    """Passes over the selected rows. Left out: chosen for the selection's size."""
-    steps: int | None = Field(None, ge=0, le=100_000_000)
-    """The number of SplitNN steps, in place of `epochs`."""
-    batch_size: int | None = Field(None, ge=1, le=65_536)
-    """Rows in a step. Left out: chosen for the selection's size."""
-    learning_rate: float | None = Field(None, gt=0)
-    """The peak of AdamW's one-cycle schedule."""
-    stop: Literal["validation", "loss", "never"] | None = None
-    """`loss` is the paper's rule. Left out: `never` before a refit, else `validation`."""
-    staleness: int = Field(0, ge=0, le=64)
-    """How many steps a party may run ahead of its gradients, to hide a slow link."""
-    class_weights: Literal["none", "balanced"] = "none"
-    """`balanced` gives each class the same total weight in the loss."""
-    full_objective: bool = False
-    """Also report a penalised model's objective on all training rows, which exposes them all."""
-
-    @model_validator(mode="after")
-    def _one_length(self) -> Self:
-        if self.steps is not None:
-            self.refuse(["epochs"], "beside steps")
-        return self
-
-
-class Privacy(Settings):
-    label_epsilon: Epsilon = 1.0
-    """The label differential privacy of all that the label owner sends, or `off`."""
-
-
 class Common(Settings):
     """What training and scoring jobs share."""
 
@@ -149,7 +44,7 @@ class Common(Settings):
 
 
 class Job(Common):
-    task: Literal["classification", "regression", "clustering"]
+    task: Task
     recipe: Recipe = "coreset"
     """A name for one setting of `select.method`, `refit`, `privacy` and `codec`."""
     name: Name = "model"

@@ -1,16 +1,16 @@
 """A daemon's own config: who it is, what data it holds and what it permits."""
 
 import os
-import re
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, ValidationInfo, model_validator
 
+from vfl.config.address import Address, Endpoint
 from vfl.config.base import LocalPath, Name, Settings, beside_file
 from vfl.config.encoder import EncoderSettings
-from vfl.config.job import MAX_CUT, AlignMethod, Epsilon, Placement
 from vfl.config.roster import Role
+from vfl.config.sections import MAX_CUT, AlignMethod, Epsilon, Placement
 from vfl.config.select import PrecomputedRows
 from vfl.config.source import Source
 from vfl.learning.defaults import SIGNATURE_BITS
@@ -23,26 +23,8 @@ def _factory(text: str, info: ValidationInfo) -> str:
     return f"{beside_file(Path(place), info)}:{function}" if place.endswith(".py") else text
 
 
-def host_and_port(address: str) -> tuple[str, int]:
-    found = re.fullmatch(r"(?:\[([0-9a-fA-F:.]+)\]|([A-Za-z0-9_.-]+)):([0-9]{1,5})", address)
-    if not found or int(found[3]) > 65_535:
-        raise ValueError(f"{address!r} is not host:port, such as vfl.example.org:8443")
-    return found[1] or found[2], int(found[3])
-
-
-def _address(text: str) -> str:
-    host_and_port(text)
-    return text
-
-
-def _endpoint(text: str) -> str:
-    return _address(f"127.0.0.1:{text}" if text.isdigit() else text)
-
-
 Factory = Annotated[str, AfterValidator(_factory)]
 Allowance = Annotated[int, Field(ge=0)] | Literal["all"]
-Address = Annotated[str, AfterValidator(_address)]
-Endpoint = Annotated[str, AfterValidator(_endpoint)]  # a port alone is on loopback
 
 
 class Dataset(Source):

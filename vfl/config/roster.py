@@ -7,7 +7,7 @@ from typing import Annotated, Literal, Self
 from pydantic import Field, StringConstraints, model_validator
 
 from vfl.config.base import Name, Settings
-from vfl.config.job import AlignMethod
+from vfl.config.sections import AlignMethod
 
 Role = Literal["server", "label_owner", "client", "submitter"]
 

@@ -6,10 +6,10 @@ from pydantic import Field, field_validator, model_validator
 
 from vfl.config.base import Name, Settings, suggestion
 from vfl.config.source import Source
+from vfl.maths.lsh import MAX_BITS
 
 DEFAULT_SHARE = 0.02
 DEFAULT_LEAST_ROWS = 1000
-MAX_BITS = 4096
 MAX_CLUSTERS = 1024
 
 # The settings that each method reads. Any other is refused, so none is silently ignored.

@@ -7,6 +7,8 @@ from pydantic import Field, field_validator, model_validator
 
 from vfl.config.base import LocalPath, Settings
 
+MAX_KEY_PARTS = 8
+
 ColumnType = Literal["number", "category", "date", "boolean"]
 FileFormat = Literal["text", "workbook", "parquet"]
 
@@ -22,7 +24,7 @@ class Source(Settings):
     data: LocalPath
     """A CSV or TSV file (which may be gzipped), an xlsx workbook, or a Parquet file or folder."""
 
-    id: str | Annotated[list[str], Field(min_length=1, max_length=8)] = "id"
+    id: str | Annotated[list[str], Field(min_length=1, max_length=MAX_KEY_PARTS)] = "id"
     """The id column. A list is a composite key, whose first part names the entity."""
 
     include: list[str] | None = None

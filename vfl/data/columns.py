@@ -8,7 +8,7 @@ from functools import cached_property
 import polars as pl
 
 from vfl.data.dates import DATETIME, count_dates, parse_dates
-from vfl.data.files import TableFile
+from vfl.data.files.base import TableFile
 from vfl.data.numbers import count_numbers, find_decimal, narrow, parse_numbers
 from vfl.data.text import (
     NULL_WORDS,

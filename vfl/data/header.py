@@ -44,6 +44,12 @@ def find_header(rows: Sequence[Sequence[str]], keys: Sequence[str]) -> int:
     return (wide or named or [widths.index(widest)])[0]
 
 
+def header_fit(rows: Sequence[Sequence[str]], keys: Sequence[str]) -> tuple[bool, int]:
+    """Whether the rows have a header that names the `keys`, and its width."""
+    header = rows[find_header(rows[:SEARCHED_ROWS], keys)] if rows else []
+    return holds(header, keys), filled(header)
+
+
 class Header:
     """A file's column names. Columns are known by position, since names may repeat."""
 

@@ -9,7 +9,9 @@ import polars as pl
 
 from vfl.config.source import Source
 from vfl.data.columns import Column, Conventions, Feature
-from vfl.data.files import Grid, TableFile, open_table
+from vfl.data.files import open_table
+from vfl.data.files.base import TableFile
+from vfl.data.files.grid import Grid
 from vfl.data.fingerprint import fingerprint
 from vfl.data.header import Header
 from vfl.data.ids import KEY_SEPARATOR, id_text, join_key, looks_like_heading, repeats

@@ -19,6 +19,7 @@ import numpy as np
 import polars as pl
 from pydantic import BaseModel, ConfigDict
 
+from vfl.config.address import host_and_port
 from vfl.config.encoder import ImageEncoder, TextEncoder
 from vfl.encoders.base import Batches
 from vfl.encoders.extras import require
@@ -69,9 +70,8 @@ def encode_on_cluster(sources: Sequence[Source], address: str, request: Request)
 
 def _check_reachable(address: str) -> None:
     """Fail at once where Ray would retry for minutes."""
-    host, _, port = address.rpartition(":")
     try:
-        socket.create_connection((host.strip("[]"), int(port)), CONNECT_SECONDS).close()
+        socket.create_connection(host_and_port(address), CONNECT_SECONDS).close()
     except OSError as error:
         raise UnavailableError("cannot reach the Ray cluster", f"{address}: {error}") from error
 

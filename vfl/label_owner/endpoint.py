@@ -11,6 +11,7 @@ import polars as pl
 from cryptography import x509
 
 from vfl.config.party import OwnerConfig
+from vfl.config.source import MAX_KEY_PARTS
 from vfl.data.ids import KEY_SEPARATOR
 from vfl.data.limits import MAX_ID_BYTES
 from vfl.data.text import as_text
@@ -27,7 +28,6 @@ from vfl.wire.serving_pb2_grpc import ServingServicer, add_ServingServicer_to_se
 log = logging.getLogger(__name__)
 
 MAX_CALLS = 64  # at a time
-MAX_KEY_PARTS = 8
 MAX_WAIT_SECONDS = 900.0  # for a caller without a deadline
 
 

@@ -7,8 +7,9 @@ import numpy as np
 import polars as pl
 
 from vfl.align.split import Alignment
-from vfl.config.job import MAX_CUT, Job
+from vfl.config.job import Job
 from vfl.config.party import OwnerConfig
+from vfl.config.sections import MAX_CUT
 from vfl.errors import ProtocolError
 from vfl.labels.protection import TrainingLabels
 from vfl.maths.prf import private_rng

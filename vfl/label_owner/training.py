@@ -4,8 +4,9 @@ import polars as pl
 
 from vfl.align import match_at_owner
 from vfl.align.split import Alignment
-from vfl.config.job import MAX_CUT, Job
+from vfl.config.job import Job
 from vfl.config.party import LabelledDataset, OwnerConfig
+from vfl.config.sections import MAX_CUT
 from vfl.data.features import Features
 from vfl.data.table import Table
 from vfl.errors import ConfigError, DataError

@@ -9,6 +9,7 @@ from numba import uint64
 
 from vfl.errors import DataError
 from vfl.maths.kernels import Groups, in_threads, kernel
+from vfl.maths.lsh import MAX_BITS
 from vfl.maths.simd import (
     LANES,
     add,
@@ -20,8 +21,6 @@ from vfl.maths.simd import (
     splat,
     store,
 )
-
-MAX_BITS = 4096
 
 _PLACE_BITS = 32 - MAX_BITS.bit_length()  # what a distance leaves of a 32-bit key
 _PLACES = 1 << _PLACE_BITS

@@ -10,10 +10,10 @@ from typing import Literal, get_args
 import numpy as np
 
 from vfl.errors import ConfigError, DataError
-from vfl.maths.hamming import MAX_BITS, distances, nearest_within
+from vfl.maths.hamming import distances, nearest_within
 from vfl.maths.inverted_index import nearest_by_index
 from vfl.maths.kernels import Groups
-from vfl.maths.lsh import allocate
+from vfl.maths.lsh import MAX_BITS, allocate
 from vfl.maths.medoid_update import Update, best_members
 from vfl.maths.pivot_tree import nearest_by_tree, tree_pays
 

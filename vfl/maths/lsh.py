@@ -14,6 +14,8 @@ from numpy.typing import ArrayLike
 
 from vfl.errors import ConfigError, DataError
 
+MAX_BITS = 4096  # in a row's signature over all parties
+
 _BATCH = 2048  # rows projected together; their float64 copy stays in cache
 _SAMPLE = 4096  # rows enough to place a threshold
 _ROUNDING = 1e-9  # projections closer than this share of the largest are the same value

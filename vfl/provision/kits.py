@@ -11,10 +11,11 @@ from typing import Any, cast
 from cryptography import x509
 from cryptography.hazmat.primitives.asymmetric import ec
 
+from vfl.config.address import host_and_port
 from vfl.config.base import suggestion
 from vfl.config.federation import Federation
 from vfl.config.loading import merged, validate
-from vfl.config.party import CONFIGS, host_and_port
+from vfl.config.party import CONFIGS
 from vfl.config.roster import Member, Roster
 from vfl.errors import ConfigError
 from vfl.provision.keys import KEY, create_key

@@ -5,8 +5,8 @@ from typing import Self, cast
 import numpy as np
 from torch import Tensor
 
-from vfl.config.job import MAX_CUT, Model
 from vfl.config.loading import validate
+from vfl.config.sections import MAX_CUT, Model
 from vfl.errors import ProtocolError
 from vfl.labels.target import MAX_CLASSES
 from vfl.learning.networks import load_weights, top_model, weights_of

@@ -2,7 +2,7 @@
 
 import grpc
 
-from vfl.config.party import host_and_port
+from vfl.config.address import host_and_port
 from vfl.errors import (
     ConfigError,
     ProtocolError,

@@ -2,10 +2,12 @@ import errno
 import os
 
 import numpy as np
+import polars as pl
 import pytest
 
 from vfl.errors import StorageError
 from vfl.storage.files import read_arrays, read_json, write_arrays, write_json
+from vfl.storage.results import read_frame, write_frame
 
 
 def test_a_failed_write_keeps_the_old_file(tmp_path, monkeypatch):
@@ -29,3 +31,26 @@ def test_another_format_or_a_damaged_file_is_refused(tmp_path):
     path.write_bytes(path.read_bytes()[:-1])
     with pytest.raises(StorageError, match="damaged"):
         read_arrays(path, 2)
+
+
+@pytest.mark.parametrize("content", [b"", b"[1]", b"\xff{", b"PAR1" + bytes(20)])
+def test_a_damaged_report_or_table_is_named(tmp_path, content):
+    path = tmp_path / "stored"
+    write_frame(path, pl.DataFrame({"id": ["a"]}))
+    assert read_frame(path)["id"].to_list() == ["a"]
+    path.write_bytes(content)
+    for read in (read_frame, lambda path: read_json(path, 1)):
+        with pytest.raises(StorageError) as caught:
+            read(path)
+        assert str(path) in caught.value.detail
+
+
+def test_a_link_or_a_pipe_is_not_replaced(tmp_path):
+    link, pipe = tmp_path / "link", tmp_path / "pipe"
+    link.symlink_to("a.json")
+    write_json(link, {"n": 1}, 1)
+    assert link.is_symlink() and read_json(tmp_path / "a.json", 1) == {"n": 1}
+    os.mkfifo(pipe)
+    with pytest.raises(StorageError, match="not an ordinary file"):
+        write_json(pipe, {"n": 1}, 1)
+    assert pipe.is_fifo()

@@ -24,8 +24,16 @@ def storage_errors(action: str) -> Iterator[None]:
     except OSError as error:
         reason = os.strerror(error.errno) if error.errno else "input/output error"
         raise StorageError(f"cannot {action} its files ({reason})", str(error)) from None
-    except (safetensors.SafetensorError, json.JSONDecodeError, UnicodeDecodeError) as error:
-        raise StorageError("a stored file is damaged", str(error)) from None
+
+
+@contextmanager
+def reading(path: Path, damage: type[Exception]) -> Iterator[None]:
+    """`damage` is what the file's parser raises."""
+    with storage_errors("read"):
+        try:
+            yield
+        except damage as error:
+            raise StorageError("a stored file is damaged", f"{path}: {error}") from None
 
 
 def sync_folder(folder: Path) -> None:
@@ -38,6 +46,10 @@ def sync_folder(folder: Path) -> None:
 
 def write_file(path: Path, data: bytes) -> None:
     with storage_errors("write"):
+        # Renaming would put a file in the place of a link, or of a device such as /dev/null.
+        if path.exists() and not path.is_file():
+            raise StorageError("cannot write its files", f"{path} is not an ordinary file")
+        path = path.resolve()
         path.parent.mkdir(parents=True, exist_ok=True)
         descriptor, draft = tempfile.mkstemp(dir=path.parent, prefix=f".{path.name}.")
         try:
@@ -53,9 +65,9 @@ def write_file(path: Path, data: bytes) -> None:
 
 def claim_folder(folder: Path) -> None:
     """Create a folder for results, unless that would overwrite earlier ones."""
-    if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
-        raise ConfigError(f"{folder} already exists; choose another folder or remove it")
     with storage_errors("write"):
+        if folder.exists() and (not folder.is_dir() or any(folder.iterdir())):
+            raise ConfigError(f"{folder} already exists; choose another folder or remove it")
         folder.mkdir(parents=True, exist_ok=True)
 
 
@@ -63,7 +75,7 @@ def write_yaml(path: Path, values: Mapping[str, Any]) -> None:
     write_file(path, yaml.safe_dump(values, sort_keys=False, allow_unicode=True).encode())
 
 
-def _check_format(path: Path, found: object, version: int) -> None:
+def check_format(path: Path, found: object, version: int) -> None:
     if str(found) != str(version):
         detail = f"{path} has format {found}, and this release reads format {version}"
         raise StorageError("a stored file has an unknown format", detail)
@@ -75,9 +87,9 @@ def write_json(path: Path, values: Mapping[str, Any], version: int) -> None:
 
 
 def read_json(path: Path, version: int) -> dict[str, Any]:
-    with storage_errors("read"):
+    with reading(path, ValueError):
         values = json.loads(path.read_bytes())
-    _check_format(path, values.pop("format", None), version)
+    check_format(path, values.pop("format", None) if isinstance(values, dict) else None, version)
     return values
 
 
@@ -87,7 +99,7 @@ def write_arrays(path: Path, arrays: Arrays, version: int, **notes: str) -> None
 
 
 def read_arrays(path: Path, version: int) -> tuple[Arrays, dict[str, str]]:
-    with storage_errors("read"), safetensors.safe_open(path, "np") as file:
+    with reading(path, safetensors.SafetensorError), safetensors.safe_open(path, "np") as file:
         notes = file.metadata() or {}
-        _check_format(path, notes.pop("format", None), version)
+        check_format(path, notes.pop("format", None), version)
         return {name: file.get_tensor(name) for name in file.keys()}, notes  # noqa: SIM118

@@ -13,8 +13,8 @@ import numpy as np
 import polars as pl
 
 from vfl.errors import RefusedError, StorageError
-from vfl.maths.prf import keyed_hash
 from vfl.storage.files import storage_errors, sync_folder
+from vfl.storage.ledgers import row_hashes, unseen
 
 FILE = "scoring_rows.journal"
 _HEADER = b"vfl rows, v1\n\0\0\0"
@@ -34,7 +34,7 @@ class RowJournal:
 
     def charge(self, ids: pl.Series, secret: bytes, allowance: int | None) -> None:
         """Add distinct `ids`, or refuse them all. Rows that were scored before cost nothing."""
-        new = self._unseen(np.sort(keyed_hash(secret, ids)[:, 0]))
+        new = self._unseen(row_hashes(secret, ids))
         if not len(new):
             return
         with storage_errors("write"), self._locked() as file:
@@ -76,9 +76,7 @@ class RowJournal:
         return tail[: len(tail) - torn]
 
     def _unseen(self, hashes: np.ndarray) -> np.ndarray:
-        for known in (self._older, self._recent):
-            hashes = hashes[known.searchsorted(hashes) == known.searchsorted(hashes, "right")]
-        return hashes
+        return unseen(unseen(hashes, self._older), self._recent)
 
     def _remember(self, hashes: np.ndarray) -> None:
         if len(hashes):

@@ -19,8 +19,18 @@ LABELS_FORMAT = 1
 _WRITING = threading.Lock()  # a cancelled job's thread may still run beside the next job's
 
 
+def row_hashes(secret: bytes, ids: pl.Series) -> np.ndarray:
+    """What a ledger keeps in place of ids: sorted keyed hashes, uint64 [n]."""
+    return np.sort(keyed_hash(secret, ids)[:, 0])
+
+
+def unseen(hashes: np.ndarray, known: np.ndarray) -> np.ndarray:
+    """Those of `hashes` that the sorted `known` lacks."""
+    return hashes[known.searchsorted(hashes) == known.searchsorted(hashes, "right")]
+
+
 def exposed_rows(folder: Path) -> np.ndarray:
-    """Sorted keyed hashes, uint64 [n], of the ids whose activations have left in training."""
+    """The hashes of the ids whose activations have left in training."""
     path = folder / ROWS_FILE
     return read_arrays(path, ROWS_FORMAT)[0]["rows"] if path.exists() else np.empty(0, np.uint64)
 
@@ -46,8 +56,7 @@ class RowLedger:
                 write_arrays(self._folder / ROWS_FILE, {"rows": after}, ROWS_FORMAT)
 
     def _new(self, ids: pl.Series, before: np.ndarray) -> np.ndarray:
-        hashes = np.sort(keyed_hash(self._secret, ids)[:, 0])
-        return hashes[before.searchsorted(hashes) == before.searchsorted(hashes, "right")]
+        return unseen(row_hashes(self._secret, ids), before)
 
     def _admit(self, before: np.ndarray, new: int) -> None:
         if new and self._allowance is not None and len(before) + new > self._allowance:

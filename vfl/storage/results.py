@@ -7,8 +7,7 @@ from typing import Any
 
 import polars as pl
 
-from vfl.errors import StorageError
-from vfl.storage.files import read_json, storage_errors, write_file, write_json
+from vfl.storage.files import check_format, read_json, reading, write_file, write_json
 
 REPORT_FORMAT = 1
 FRAME_FORMAT = 1
@@ -30,8 +29,7 @@ def write_frame(path: Path, frame: pl.DataFrame) -> None:
 
 
 def read_frame(path: Path) -> pl.DataFrame:
-    with storage_errors("read"):
+    with reading(path, pl.exceptions.PolarsError):
         data = path.read_bytes()
-    if pl.read_parquet_metadata(io.BytesIO(data)).get("format") != str(FRAME_FORMAT):
-        raise StorageError("a stored file has an unknown format", str(path))
-    return pl.read_parquet(data)
+        check_format(path, pl.read_parquet_metadata(io.BytesIO(data)).get("format"), FRAME_FORMAT)
+        return pl.read_parquet(data)

@@ -53,6 +53,10 @@ def serve(role: str, path: Path, listening: Callable[[int], None] | None = None)
     daemon = build(role, path, listening)
     start_logging(daemon.credentials.me.name, daemon.config.log)
     threadpool_limits(daemon.config.threads, user_api="blas")
+    if role == "label_owner":  # only it runs threaded kernels, and a server imports no numba
+        from vfl.maths.kernels import limit_threads
+
+        limit_threads(daemon.config.threads)
     for number in (signal.SIGTERM, signal.SIGINT):
         # A handler interrupts this thread, which may hold a lock that stopping needs.
         signal.signal(number, lambda *_: threading.Thread(target=daemon.stop).start())

@@ -1,4 +1,3 @@
-import numba
 import numpy as np
 import pytest
 from hypothesis import example, given, settings
@@ -72,7 +71,7 @@ def test_threads_do_not_change_the_answer(monkeypatch):
     queries, medoids = uniform(10_000, 0), uniform(5000, 1)
     answers = []
     for threads in (1, 3):
-        monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", threads)
+        monkeypatch.setattr("vfl.maths.kernels._threads", threads)
         by_tree = pivot_tree.nearest_by_tree(queries, medoids, np.random.default_rng(0))
         answers.append([*nearest(queries, medoids), *by_tree])
     np.testing.assert_array_equal(*answers)

@@ -1,4 +1,3 @@
-import numba
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -125,7 +124,7 @@ def test_threads_and_the_update_rule_do_not_change_the_selection(monkeypatch):
     signatures, classes = hashed(60_000), np.arange(60_000) % 3
     answers = []
     for threads, update in ((1, "counting"), (3, "counting"), (3, "pairwise")):
-        monkeypatch.setattr(numba.config, "NUMBA_NUM_THREADS", threads)
+        monkeypatch.setattr("vfl.maths.kernels._threads", threads)
         found = select(signatures, classes, 1500, update=update)
         answers.append((found.rows.tolist(), found.counts.tolist(), found.cost))
     assert answers[0] == answers[1] == answers[2]
@@ -142,7 +141,6 @@ def test_a_thousand_classes():
         (ConfigError, {"size": 0}),
         (ConfigError, {"bits": 5000}),
         (ConfigError, {"iterations": -1}),
-        (ConfigError, {"search": "fast"}),
         (DataError, {"bits": 64}),
         (DataError, {"classes": np.zeros(9, int)}),
         (DataError, {"classes": np.zeros(0, int), "signatures": np.zeros((0, 2), np.uint64)}),

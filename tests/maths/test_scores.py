@@ -65,12 +65,12 @@ def test_lewis_weights_reach_their_fixed_point_on_a_deficient_block(dtype):
 
 
 def test_auglewis_equals_the_plain_iteration_on_the_stacked_matrix():
-    block, free = deficient_block(500), np.arange(11) == 5
-    stacked = np.vstack([block, 20 * np.eye(11)[~free]])
+    block = deficient_block(500)
+    stacked = np.vstack([block, 20 * np.eye(11)])
     expected = np.ones(len(stacked))
     for _ in range(50):
         expected = np.sqrt(quadratic_forms(stacked, stacked.T / expected @ stacked))
-    np.testing.assert_allclose(lewis_weights(block, 20, free), expected[:500], rtol=1e-6)
+    np.testing.assert_allclose(lewis_weights(block, 20), expected[:500], rtol=1e-6)
 
 
 def test_lewis_weights_of_one_column_are_its_shares_of_the_l1_norm():

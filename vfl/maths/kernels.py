@@ -9,6 +9,7 @@ import numba
 import numpy as np
 
 _SLICE = 4_000_000  # word operations, about a millisecond: less is not worth a thread
+_threads = int(numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
 
 kernel = numba.njit(cache=True, nogil=True, error_model="numpy")
 
@@ -47,9 +48,14 @@ class Groups:
         return type(self)(self.members[kept], kept.searchsorted(self.bounds))
 
 
+def limit_threads(count: int) -> None:
+    """For all kernels of this process. Until then there is a thread for each core."""
+    global _threads
+    _threads = count
+
+
 def thread_count() -> int:
-    """NUMBA_NUM_THREADS, whose default is the number of cores that this process may use."""
-    return int(numba.config.NUMBA_NUM_THREADS)  # type: ignore[attr-defined]
+    return _threads
 
 
 def in_threads(run: Callable[[int, int], object], work: np.ndarray) -> None:

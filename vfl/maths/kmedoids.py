@@ -5,7 +5,7 @@ kept in class order, so each step treats all classes in one call.
 """
 
 from dataclasses import dataclass
-from typing import Literal, get_args
+from typing import Literal
 
 import numpy as np
 
@@ -59,9 +59,6 @@ def select_medoids(
     """
     iterations = ITERATIONS if iterations is None else iterations
     _check(signatures, bits, classes, size, iterations)
-    for choice, options in ((budget, Budget), (search, Search), (update, Update)):
-        if choice not in get_args(options):
-            raise ConfigError(f"{choice!r} is not one of {', '.join(get_args(options))}")
 
     points = _distinct(signatures, classes)
     budgets = _budgets(np.diff(points.rows.bounds[points.classes.bounds]), size, budget)

@@ -38,18 +38,13 @@ def leverage(
     return scores[: len(block)]
 
 
-def lewis_weights(
-    block: np.ndarray,
-    penalty: float = 0.0,
-    unpenalised: np.ndarray | None = None,
-    tolerance: float = 1e-6,
-) -> np.ndarray:
+def lewis_weights(block: np.ndarray, penalty: float = 0.0, tolerance: float = 1e-6) -> np.ndarray:
     """The l1 Lewis weights of the rows of `block` [n, width], as positive float64 [n].
 
     They solve u_i^2 = a_i' (A' diag(1/u) A)^+ a_i to a relative `tolerance`. A is the block above
-    `penalty` D, with D as in `leverage`: a positive penalty gives AugLewis.
+    `penalty` I: a positive penalty gives AugLewis.
     """
-    matrix = _Stacked(block, _penalties(block, penalty, unpenalised))
+    matrix = _Stacked(block, _penalties(block, penalty, None))
     whitener = _whitener(matrix)
     rank = whitener.shape[1]
     weights = np.ones(len(matrix))

@@ -15,3 +15,7 @@ def __getattr__(name: str) -> Any:
     if name not in __all__:
         raise AttributeError(f"module 'vfl' has no attribute {name!r}")
     return getattr(importlib.import_module("vfl.api"), name)
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -1,6 +1,7 @@
 import asyncio
 import subprocess
 import sys
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -86,6 +87,16 @@ def test_own_modules_train_and_predict(folder, launcher, recipe):
     assert right.mean() > 0.8
 
 
+def test_a_run_s_warnings_are_shown(folder, launcher):
+    few = vfl.Party(pl.read_parquet(folder / "c0.parquet").head(60))
+    owner = vfl.Party(folder / "owner.parquet", label="y")
+    experiment = vfl.Experiment("classification", label_owner=owner, clients={"c0": few})
+    with pytest.warns(UserWarning) as caught:
+        run = experiment.replace(recipe="one-shot").run(folder / "few", launcher=launcher)
+    assert [str(warning.message) for warning in caught] == run.report["warnings"]
+    assert "labelled ids were matched" in " ".join(run.report["warnings"])
+
+
 def test_a_script_needs_no_main_guard(folder):
     script = folder / "script.py"
     script.write_text(
@@ -107,6 +118,8 @@ def test_mistakes_are_named_at_once():
         vfl.Experiment("regression", recipie="plain")
     with pytest.raises(vfl.VflError, match="top level of a module"):
         vfl.Party("a.csv", bottom=lambda columns, cut: nn.Linear(columns, cut))
+    with pytest.raises(vfl.VflError, match="not partial"):
+        vfl.Party("a.csv", bottom=partial(nn.Linear, bias=False))
     with pytest.raises(vfl.VflError, match="cannot be converted"):
         vfl.Party(pd.DataFrame({"id": [1, "b", 2.5]}))
 

@@ -6,13 +6,16 @@ import re
 import signal
 import subprocess
 import sys
+from importlib.metadata import version
 
 import psutil
 import pytest
 
+from tests.serving.helpers import vfl
 from tests.support import experiment, make_tables, wait_until, write_experiment
 from vfl.errors import ConfigError, DataError
-from vfl.local.runs import model_folder, train
+from vfl.local.kits import write_config, write_identities
+from vfl.local.runs import experiment_of, model_folder, train
 from vfl.storage.files import read_arrays
 
 VFL = [sys.executable, "-m", "vfl"]
@@ -43,6 +46,12 @@ def test_help_imports_nothing_heavy():
     assert subprocess.check_output([sys.executable, "-c", code], text=True).strip() == ""
 
 
+def test_help_cuts_no_summary_short():
+    listing = vfl("-h").stdout.partition("Commands:")[2]
+    assert "demo" in listing and "..." not in listing
+    assert vfl("--version").stdout == f"vfl {version('vfl')}\n"
+
+
 def test_the_same_seed_repeats_the_model(tmp_path, launcher):
     values = make_tables(tmp_path, rows=500)
 
@@ -69,6 +78,46 @@ def test_an_earlier_run_is_not_overwritten(tmp_path, launcher):
     values = make_tables(tmp_path, rows=100)
     with pytest.raises(ConfigError, match="already exists"):
         train(experiment(values), tmp_path, launcher)
+
+
+def test_a_corrected_run_takes_the_place_of_a_failed_one(tmp_path, launcher):
+    values, run = make_tables(tmp_path, rows=100), tmp_path / "run"
+    with pytest.raises(DataError):
+        train(experiment(values, local={"label_owner": {"label": "z"}}), run, launcher)
+    (run / "notes.txt").write_text("mine")
+    train(experiment(values, clients=["c1"], recipe="one-shot"), run, launcher)
+    assert {log.stem for log in run.glob("logs/*")} == {"server", "label_owner", "c1"}
+    assert (run / "notes.txt").read_text() == "mine"
+    with pytest.raises(ConfigError, match="already exists"):
+        train(experiment(values), run, launcher)
+
+
+def test_a_client_with_a_dot_in_its_name_is_pointed_at_other_data(tmp_path):
+    clients = {"bank": {"data": "a.csv"}, "bank.eu": {"data": "b.csv", "separator": ";"}}
+    local = {"label_owner": {"data": "y.csv"}, "clients": clients}
+    write_experiment(tmp_path, {"task": "regression", "local": local})
+    (tmp_path / "report.json").touch()
+    changes = {"local.clients.bank.eu.data": "/c.parquet", "local.clients.bank.id": "key"}
+    now = experiment_of(tmp_path, changes).local.clients
+    assert (str(now["bank.eu"].data), now["bank.eu"].separator) == ("/c.parquet", None)
+    assert (now["bank"].data, now["bank"].id) == (tmp_path / "a.csv", "key")
+
+
+def test_an_interrupted_start_does_not_confuse_the_launcher(tmp_path, launcher, monkeypatch):
+    def interrupt(*_):
+        raise KeyboardInterrupt
+
+    settings = experiment(make_tables(tmp_path, rows=100))
+    write_identities(settings, tmp_path)
+    config = write_config(settings, "server", tmp_path, tmp_path / "state", 0)
+    with monkeypatch.context() as patch, pytest.raises(KeyboardInterrupt):
+        patch.setattr(launcher, "_wait", interrupt)
+        launcher.start("server", tmp_path / "missing.yaml", tmp_path / "log")
+    for _ in range(2):
+        pid = launcher.start("server", config, tmp_path / "log")
+        port = launcher.port(pid)
+        assert port in {socket.laddr.port for socket in psutil.Process(pid).net_connections()}
+        launcher.stop([pid])
 
 
 def test_an_error_has_its_detail_only_for_the_owner_of_the_file(tmp_path, launcher):

@@ -9,6 +9,7 @@ import pytest
 
 from tests.serving.helpers import SMALL, vfl
 from tests.support import experiment, make_tables
+from vfl.api import Run
 from vfl.cli import scoring
 from vfl.errors import ConfigError
 from vfl.local.runs import model_folder, train
@@ -73,7 +74,9 @@ def test_a_run_is_evaluated_on_later_labels(run, tmp_path):
     ("arguments", "message"),
     [
         (["--out", "ids.csv"], "is an input"),
-        (["--out", "."], "is a folder"),
+        (["--out", "."], "must name a .csv or .parquet file"),
+        (["--out", "out.xlsx"], "must name a .csv or .parquet file"),
+        (["--out", "out.csv", "--set", "local.clients=c0"], "takes `key: value` settings"),
         (["--out", "out.csv", "--dataset", "june"], "needs --config"),
         (["--out", "out.csv", "--set", "seed=1"], "cannot be set here"),
     ],
@@ -84,6 +87,17 @@ def test_mistakes_are_refused_before_any_daemon_starts(
     monkeypatch.chdir(tmp_path)
     with pytest.raises(ConfigError, match=message):
         vfl("predict", run, "--ids", "ids.csv", *arguments)
+
+
+def test_the_run_within_a_folder_is_pointed_out(run):
+    with pytest.raises(ConfigError, match=f"did you mean {run}"):
+        vfl("predict", run.parent, "--ids", "ids.csv", "--out", "out.csv")
+
+
+def test_composite_ids_may_come_from_a_generator(run, launcher):
+    keys = Run(run).rows.select(KEY).head(3)
+    predictions = Run(run).predict(keys.iter_rows(), launcher=launcher)
+    assert predictions.filter(status="ok").select(KEY).equals(keys)
 
 
 def test_a_model_s_name_needs_a_config():

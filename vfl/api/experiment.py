@@ -1,6 +1,7 @@
 """An experiment built in Python."""
 
 import copy
+import warnings
 from collections.abc import Mapping
 from os import PathLike
 from pathlib import Path
@@ -57,7 +58,9 @@ class Experiment:
         folder = fresh_folder("runs/run") if out is None else Path(out)
         experiment, frames = self._resolve(folder.absolute())
         with launching(launcher) as started, job_progress(progress) as show:
-            train(experiment, folder, started, show, frames=frames)
+            report = train(experiment, folder, started, show, frames=frames)
+        for warning in report["warnings"]:
+            warnings.warn(warning, stacklevel=2)
         return Run(folder)
 
     def submit(

@@ -32,9 +32,11 @@ def _importable(function: Any) -> Any:
     """Daemons are other processes, so they find a party's own model by its name."""
     if not callable(function):
         return function
-    if function.__module__ == "__main__" or not function.__qualname__.isidentifier():
-        raise ConfigError(f"move {function.__name__} to the top level of a module, and import it")
-    return f"{function.__module__}:{function.__name__}"
+    name = getattr(function, "__qualname__", "")  # a partial or a model has none
+    if function.__module__ == "__main__" or not name.isidentifier():
+        given = name or type(function).__name__
+        raise ConfigError(f"give a function imported from the top level of a module, not {given}")
+    return f"{function.__module__}:{name}"
 
 
 class Party:

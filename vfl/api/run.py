@@ -70,26 +70,26 @@ class Run:
         with ExitStack() as stack:
             started = stack.enter_context(launching(launcher))
             scratch = Path(stack.enter_context(TemporaryDirectory(prefix="vfl-")))
-            changes = {
-                f"local.{'' if name == LOCAL_OWNER else 'clients.'}{name}.data": _as_file(
-                    table, scratch / f"party-{number}.parquet"
-                )
+            tables = {
+                name: {"data": _as_file(table, scratch / f"party-{number}.parquet")}
                 for number, (name, table) in enumerate((data or {}).items())
             }
+            local = {LOCAL_OWNER: tables.pop(LOCAL_OWNER, {}), "clients": tables}
             if not isinstance(ids, str | PathLike) and not hasattr(ids, "columns"):
                 ids = self._id_frame(ids)
             source = {"data": _as_file(ids, scratch / "ids.parquet"), "id": self._key}
             asked = read_ids(validate(Source, source, "ids"))
-            experiment = experiment_of(self.folder, changes)
+            experiment = experiment_of(self.folder, {"local": local})
             with scorer(experiment, self.folder, started, warn=warnings.warn) as model:
                 return with_key_columns(model.predict(asked), self._key)
 
     def _id_frame(self, ids: Any) -> pl.DataFrame:
         if len(self._key) == 1:
             return pl.Series(self._key[0], ids, strict=False).to_frame()
+        ids = list(ids)
         if not all(isinstance(key, tuple | list) and len(key) == len(self._key) for key in ids):
             raise ConfigError(f"give each id as a tuple of ({', '.join(self._key)})")
-        return pl.DataFrame(list(ids), self._key, orient="row", strict=False)
+        return pl.DataFrame(ids, self._key, orient="row", strict=False)
 
 
 def _as_file(data: Any, spill: Path) -> Path:

@@ -3,6 +3,7 @@
 import os
 import signal
 import sys
+from typing import Annotated
 
 import typer
 
@@ -22,16 +23,35 @@ from vfl.environment import DEFAULTS
 from vfl.errors import VflError, as_vfl_error
 
 app = typer.Typer(
-    help="Vertical federated learning: one model over columns that never leave their owners.",
+    help="Vertical federated learning: one model over columns that never leave their owners. "
+    "Start with `vfl demo`.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
+    context_settings={"help_option_names": ["--help", "-h"]},
 )
 _LOCAL = (experiments, predict, audit, compare, reports, datasets)
 _DEPLOYED = (federation, daemons, jobs, models)
 for commands in (*_LOCAL, *_DEPLOYED):
     app.add_typer(commands.app)
+
+
+def _print_version(wanted: bool) -> None:
+    if wanted:
+        from importlib.metadata import version
+
+        typer.echo(f"vfl {version('vfl')}")
+        raise typer.Exit
+
+
+@app.callback()
+def _options(
+    _: Annotated[
+        bool, typer.Option("--version", callback=_print_version, help="Show the version and exit.")
+    ] = False,
+) -> None:
+    pass
 
 
 def main() -> None:

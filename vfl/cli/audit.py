@@ -27,7 +27,7 @@ def audit(
         Path | None, typer.Option(help="[default: audit.json, in the run's folder or here]")
     ] = None,
 ) -> None:
-    """Attack a party's own recorded messages, and say what they give away."""
+    """Attack a party's own messages to see what they give away."""
     if target is None and config is None:
         raise ConfigError("give a run's folder, or a party's --config")
 

@@ -5,7 +5,6 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from vfl.cli.options import Assignments
 from vfl.errors import error_for
 from vfl.local.launcher import Launcher
 
@@ -26,7 +25,10 @@ def _show(number: int, count: int, outcome: "Outcome") -> None:
 def compare(
     comparison: Annotated[Path, typer.Argument(help="The comparison's YAML file.")],
     out: Annotated[Path, typer.Option(help="A new folder, or this comparison's own to go on.")],
-    assignments: Assignments = None,
+    assignments: Annotated[
+        list[str] | None,
+        typer.Option("--set", metavar="KEY=VALUE", help="Override a key of it, as in seeds=1."),
+    ] = None,
 ) -> None:
     """Run variants, baselines, seeds and grids on paired splits."""
     with Launcher() as launcher:

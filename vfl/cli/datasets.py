@@ -58,7 +58,7 @@ def datasets(
     rows: Annotated[int | None, typer.Option(help="Take a fixed uniform sample.")] = None,
     cache: Annotated[Path | None, typer.Option(help="[default: ~/.cache/vfl/datasets]")] = None,
 ) -> None:
-    """List the papers' public tables, or fetch one and print its path."""
+    """List or fetch the papers' public tables. A fetched one's path is printed."""
     cache = cache or user_cache() / "datasets"
     if name is not None:
         _fetch(name, cache, copy, rows)

@@ -58,7 +58,10 @@ def split(
     out: Annotated[Path, typer.Option(help="A new folder.")],
     clients: Annotated[int | None, typer.Option(help="The number of clients.")] = None,
     id: Annotated[str | None, typer.Option(help="The id column. [default: row numbers]")] = None,
-    drop: Annotated[list[str] | None, typer.Option(help="A column to leave out.")] = None,
+    drop: Annotated[
+        list[str] | None,
+        typer.Option(metavar="COL", help="A column to leave out; repeatable."),
+    ] = None,
     by: Annotated[
         Literal["ranges", "random", "dirichlet"], typer.Option(help="How columns are dealt.")
     ] = "ranges",
@@ -69,7 +72,10 @@ def split(
         float | None, typer.Option(help="For dirichlet: smaller is more uneven. [default: 1]")
     ] = None,
     seed: Annotated[int | None, typer.Option(help="For random and dirichlet. [default: 0]")] = None,
-    task: Annotated[str | None, typer.Option(help="[default: judged by the label]")] = None,
+    task: Annotated[
+        Literal["classification", "regression", "clustering"] | None,
+        typer.Option(help="[default: judged by the label]"),
+    ] = None,
     assignments: Annotated[
         list[str] | None,
         typer.Option("--set", metavar="KEY=VALUE", help="How to read it, as in encoding=cp1252."),
@@ -79,6 +85,8 @@ def split(
     from vfl.config.loading import overridden, parse_assignments
     from vfl.data.partition import partition
 
+    if clients is None and not columns:
+        raise ConfigError("give the number of --clients, or name each party's --columns")
     if (alpha is not None and by != "dirichlet") or (seed is not None and by == "ranges"):
         raise ConfigError(f"--{'seed' if alpha is None else 'alpha'} has no effect with --by {by}")
     named: dict[str, list[str]] = {}
@@ -101,7 +109,7 @@ def split(
         task=task,
         reading=overridden({}, parse_assignments(assignments or [])),
     )
-    typer.echo(f"Wrote {experiment} and the parties' tables. Next: vfl run {experiment} --out RUN")
+    typer.echo(f"Wrote {experiment} and the parties' tables. Next: vfl run {experiment}")
 
 
 @app.command()

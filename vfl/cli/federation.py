@@ -13,7 +13,9 @@ if TYPE_CHECKING:
     from vfl.provision.kits import Kits
 
 app = typer.Typer()
-certificate = typer.Typer(help="Request, sign, renew and revoke.", no_args_is_help=True)
+certificate = typer.Typer(
+    help="Request, sign, renew and revoke certificates.", no_args_is_help=True
+)
 app.add_typer(certificate, name="certificate")
 
 Party = Annotated[str, typer.Argument(help="The party's name in the federation file.")]
@@ -108,7 +110,7 @@ def check(
     job: Annotated[Path | None, typer.Argument(help="A job to hold against the policy.")] = None,
     assignments: Assignments = None,
 ) -> None:
-    """Test a party's config, certificate, data and connection, and show what a job would expose."""
+    """Test a party's config, certificate, data and connection. Show what a job would expose."""
     from vfl.check import findings
     from vfl.cli.jobs import load_job
     from vfl.errors import ConfigError

@@ -8,7 +8,7 @@ from typing import TYPE_CHECKING, Annotated, Any
 
 import typer
 
-from vfl.cli.options import Assignments, Config
+from vfl.cli.options import AsJson, Assignments, Config
 from vfl.errors import ConfigError, error_for
 
 if TYPE_CHECKING:
@@ -41,7 +41,7 @@ def _show_report(report: "Report | None") -> None:
     from vfl.cli.summary import summary
 
     if report:
-        typer.echo(f"\n{summary({**report, 'warnings': []})}\n")
+        typer.echo(f"\n{summary(report)}\n")
         typer.echo(f"The model is {report['model']}@{report['version']}")
     else:
         typer.echo("It has succeeded. The label owner shares no metrics of it with this party.")
@@ -108,9 +108,9 @@ def status(
     config: Config,
     job: Annotated[str | None, typer.Argument(help="A job's id. [default: list them]")] = None,
     wait: Wait = False,
-    as_json: Annotated[bool, typer.Option("--json", help="Print JSON.")] = False,
+    as_json: AsJson = False,
 ) -> None:
-    """Show who is connected and the newest jobs, or one job and its metrics."""
+    """Show who is connected and the newest jobs. Given a job, show it and its metrics."""
     if wait and (as_json or job is None):
         raise ConfigError("--wait needs a job's id, and does not go with --json")
     with _submitter(config) as submitter:
@@ -152,7 +152,7 @@ def cancel(job: JobId, config: Config) -> None:
 
 @app.command()
 def resume(job: JobId, config: Config, wait: Wait = True) -> None:
-    """Go on with a failed or cancelled job, from the last checkpoint that all parties hold."""
+    """Go on with a failed or cancelled job. It starts at the last checkpoint that all hold."""
     with _submitter(config) as submitter:
         typer.echo(submitter.remote.resume(job).job.id)
         if wait:

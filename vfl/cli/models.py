@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING, Annotated
 
 import typer
 
-from vfl.cli.options import Assignments, Config
-from vfl.cli.scoring import DatasetName, Model, OwnerFile, chosen
+from vfl.cli.options import AsJson, Config
+from vfl.cli.scoring import Changes, DatasetName, Model, OwnerFile, chosen
 
 if TYPE_CHECKING:
     from vfl.storage.state import State
@@ -19,7 +19,6 @@ app.add_typer(models, name="models")
 Reference = Annotated[
     str, typer.Argument(metavar="MODEL", help="NAME for its latest version, or NAME@VERSION.")
 ]
-AsJson = Annotated[bool, typer.Option("--json", help="Print JSON.")]
 
 
 def state_of(path: Path) -> "State":
@@ -78,7 +77,7 @@ def evaluate(
     model: Model,
     config: OwnerFile = None,
     dataset: DatasetName = None,
-    assignments: Assignments = None,
+    assignments: Changes = None,
     as_json: AsJson = False,
 ) -> None:
     """Measure a model on the rows for which the label owner has labels now."""

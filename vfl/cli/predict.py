@@ -5,8 +5,7 @@ from typing import Annotated
 
 import typer
 
-from vfl.cli.options import Assignments
-from vfl.cli.scoring import DatasetName, Model, OwnerFile, chosen
+from vfl.cli.scoring import Changes, DatasetName, Model, OwnerFile, chosen
 from vfl.errors import ConfigError
 
 app = typer.Typer()
@@ -16,16 +15,19 @@ app = typer.Typer()
 def predict(
     model: Model,
     ids: Annotated[Path, typer.Option(help="A table with the ids to predict for.")],
-    out: Annotated[Path, typer.Option(help="The CSV or Parquet file to write.")],
+    out: Annotated[Path, typer.Option(help="The .csv or .parquet file to write.")],
     id: Annotated[
-        list[str] | None, typer.Option(help="Its id column. [default: the label owner's]")
+        list[str] | None,
+        typer.Option(metavar="COL", help="The id column of --ids. [default: the label owner's]"),
     ] = None,
-    encoding: Annotated[str, typer.Option(help="Its encoding, if it is text.")] = "utf-8",
+    encoding: Annotated[str, typer.Option(help="The encoding of --ids, if it is text.")] = "utf-8",
     config: OwnerFile = None,
     dataset: DatasetName = None,
-    assignments: Assignments = None,
+    assignments: Changes = None,
 ) -> None:
     """Predict for any ids that the parties hold."""
+    if out.suffix.lower() not in (".csv", ".parquet"):
+        raise ConfigError(f"--out must name a .csv or .parquet file, not {out}")
     with chosen(model, config, dataset, assignments) as target:
         from vfl.config.loading import validate
         from vfl.config.source import Source
@@ -35,8 +37,6 @@ def predict(
 
         if out.resolve() in {path.resolve() for path in (ids, *target.inputs)}:
             raise ConfigError(f"{out} is an input; write the predictions to another file")
-        if out.is_dir():
-            raise ConfigError(f"{out} is a folder; name the file to write")
         key = id or target.key
         asked = read_ids(validate(Source, {"data": ids, "id": key, "encoding": encoding}, "--ids"))
         with target.scorer() as scorer:

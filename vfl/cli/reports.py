@@ -37,7 +37,7 @@ def schema(
         typer.Argument(help="The kind of YAML file."),
     ] = "experiment",
 ) -> None:
-    """Print the JSON Schema of a YAML file, for completion in an editor."""
+    """Print a YAML file's JSON Schema, for your editor."""
     import json
 
     from pydantic import BaseModel

@@ -25,6 +25,14 @@ OwnerFile = Annotated[
     Path | None,
     typer.Option(metavar="OWNER.yaml", help="The label owner's config in a deployed federation."),
 ]
+Changes = Annotated[
+    list[str] | None,
+    typer.Option(
+        "--set",
+        metavar="KEY=VALUE",
+        help="Override align or timeout, or a run's data, as in local.clients.NAME.data=FILE.",
+    ),
+]
 DatasetName = Annotated[
     str | None, typer.Option(help="With --config: the parties' data set. [default: as trained]")
 ]

@@ -34,6 +34,6 @@ def summary(report: Mapping[str, Any]) -> str:
         "",
         f"On {rows['test']:,} test rows:",
         *metric_lines(report),
-        *(f"warning: {warning}" for warning in report["warnings"]),
+        *(f"warning: {warning}" for warning in report.get("warnings", ())),
     ]
     return "\n".join(lines)

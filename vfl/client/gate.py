@@ -23,12 +23,8 @@ class PolicyGate(Gate):
         allowance: int | None,
     ) -> None:
         """Refuses now, before signatures leave, what cannot fit the `allowance` of rows."""
-        self._policy, self._job, self._ids, self._index = (
-            attempt.config.policy,
-            job,
-            ids,
-            rows.index,
-        )
+        self._policy, self._job = attempt.config.policy, job
+        self._ids, self._index = ids, rows.index
         self._folder = attempt.state.ledger(job.dataset)
         self._ledger = RowLedger(self._folder, attempt.secret("ledger", job.dataset), allowance)
         if job.predicts_from_activations and allowance is not None:

@@ -14,13 +14,12 @@ from vfl.config.experiment import Experiment
 from vfl.config.party import cores
 from vfl.data.features import Features
 from vfl.data.preprocessing import Preprocessor
-from vfl.encoders import encode
-from vfl.environment import user_cache
 from vfl.errors import DataError
 from vfl.label_owner.table import draw_split, read_labelled
 from vfl.labels.target import Target, Task
 from vfl.learning import boosting, metrics
-from vfl.local.kits import local_data
+from vfl.local.kits import encoder_cache, local_data
+from vfl.party.tables import encoded_rows
 
 MOST_ROWS = 1_000_000
 
@@ -39,18 +38,7 @@ def label_owner_alone(experiment: Experiment, clients: Iterable[str]) -> tuple[R
     truth = target.encode(labels)
 
     started = time.monotonic()
-    encodings = [
-        encode(
-            table.reserved[encoder.column].gather(common),
-            encoder,
-            folder=owner.data.parent,
-            cache=local.cache or user_cache() / "encoded",
-            progress=lambda _: None,
-            ids=table.ids.gather(common),
-        )
-        for encoder in owner.encoders
-    ]
-    frame = pl.DataFrame([*(column.gather(common) for column in table.features), *encodings])
+    frame = encoded_rows(owner, table, common, owner.encoders, encoder_cache(local))
     features = Features(frame, Preprocessor.fit(frame, rows.train), np.arange(len(common)))
     if features.width:
         # The federation uses the validation rows to stop and calibrate, so this model has them too.

@@ -13,6 +13,7 @@ from vfl.config.party import OwnerConfig
 from vfl.errors import UnavailableError, VflError
 from vfl.local.kits import roles, write_config, write_identities
 from vfl.local.launcher import START_SECONDS, Launcher
+from vfl.storage.files import storage_errors
 from vfl.storage.state import State
 from vfl.transport.credentials import Credentials
 from vfl.transport.remote import Remote
@@ -20,11 +21,12 @@ from vfl.wire.federation_pb2 import Job
 from vfl.wire.jobs_pb2 import JobStatus
 
 Show = Callable[[JobStatus], None]
+LOGS, PARTIES = "logs", "parties"
 LAST_WORDS_SECONDS = 0.3  # for the daemons to log why a job ended, and for a death to be reported
 
 
 def party_state(run: Path, name: str) -> State:
-    return State(run / "parties" / name)
+    return State(run / PARTIES / name)
 
 
 @dataclass(frozen=True)
@@ -39,7 +41,7 @@ class LocalFederation:
 
         All data is the caller's own, so errors come with their private detail.
         """
-        starts = {log: log.stat().st_size for log in sorted(self.run.glob("logs/*.log"))}
+        starts = {log: log.stat().st_size for log in sorted(self.run.glob(f"{LOGS}/*.log"))}
         try:
             self.remote.submit(job)
             self.remote.follow(job.id, show, patience=0)
@@ -69,19 +71,21 @@ def local_federation(
     experiment: Experiment, run: Path, launcher: Launcher
 ) -> Iterator[LocalFederation]:
     """The parties keep their state under `run`; their certificates last for this block only."""
-    run, pids, port = run.absolute(), dict[str, int](), 0
-    (run / "logs").mkdir(exist_ok=True)
+    run, pids, configs, port = run.absolute(), dict[str, int](), dict[str, Path](), 0
+    with storage_errors("write"):
+        (run / LOGS).mkdir(exist_ok=True)
     with ExitStack() as stack:
         kits = Path(stack.enter_context(tempfile.TemporaryDirectory(prefix="vfl-")))
         stack.callback(lambda: launcher.stop(reversed(pids.values())))
         write_identities(experiment, kits)
         for name, role in roles(experiment).items():
-            config = write_config(experiment, name, kits, party_state(run, name).folder, port)
-            pids[name] = launcher.start(role, config, run / "logs" / f"{name}.log")
+            state = party_state(run, name).folder
+            configs[name] = write_config(experiment, name, kits, state, port)
+            pids[name] = launcher.start(role, configs[name], run / LOGS / f"{name}.log")
             port = port or launcher.port(pids[LOCAL_SERVER]) or 0
             _check_alive(launcher, pids)
 
-        owner = load(OwnerConfig, kits / LOCAL_OWNER / "party.yaml")
+        owner = load(OwnerConfig, configs[LOCAL_OWNER])
         remote = stack.enter_context(Remote(owner.server, Credentials(owner.identity)))
         deadline = time.monotonic() + START_SECONDS
         while absent := remote.survey().absent:

@@ -25,6 +25,10 @@ def local_data(experiment: Experiment) -> Local:
     return experiment.local
 
 
+def encoder_cache(local: Local) -> Path:
+    return local.cache or user_cache() / "encoded"
+
+
 def roles(experiment: Experiment) -> dict[str, Role]:
     clients = experiment.clients or local_data(experiment).clients
     return {LOCAL_SERVER: "server", LOCAL_OWNER: "label_owner", **dict.fromkeys(clients, "client")}
@@ -52,8 +56,8 @@ def write_config(experiment: Experiment, name: str, kits: Path, state: Path, por
         config |= {
             "datasets": {experiment.dataset: dataset.model_dump(mode="json", exclude_unset=True)},
             "policy": _OWNER_POLICY if is_owner else _CLIENT_POLICY,
-            "cache": str(local.cache or user_cache() / "encoded"),
+            "cache": str(encoder_cache(local)),
             "threads": cores() if is_owner else max(1, cores() // len(local.clients)),
         }
-    write_yaml(kits / name / "party.yaml", config)
-    return kits / name / "party.yaml"
+    write_yaml(path := kits / name / "party.yaml", config)
+    return path

@@ -6,11 +6,10 @@ import signal
 import subprocess
 import sys
 import threading
-from collections import defaultdict
 from collections.abc import Callable, Iterable
 from contextlib import suppress
 from pathlib import Path
-from typing import Any, Self
+from typing import IO, Any, Self, cast
 
 from vfl.environment import DEFAULTS
 from vfl.errors import UnavailableError
@@ -30,10 +29,11 @@ class Launcher:
             env={**DEFAULTS, **os.environ, "GRPC_ENABLE_FORK_SUPPORT": "0"},
             start_new_session=True,  # Ctrl-C is for the caller, who then ends the daemons
         )
+        self._requests = cast(IO[bytes], self._zygote.stdin)
         self._changed = threading.Condition()
-        self._starting = threading.Lock()
-        self._started: list[int] = []
-        self._news: dict[int, dict[str, Any]] = defaultdict(dict)
+        # News comes by ticket: process ids are used again, and a start may be interrupted.
+        self._by_ticket: list[dict[str, Any]] = []
+        self._news: dict[int, dict[str, Any]] = {}  # the same, by process id
         self._gone = False
         threading.Thread(target=self._listen, daemon=True).start()
 
@@ -46,11 +46,15 @@ class Launcher:
     def start(self, role: str, config: Path, log: Path) -> int:
         """Start a daemon and return its process id."""
         path = [str(Path(entry).absolute()) for entry in sys.path]  # for users' own modules
-        with self._starting:
-            self._request(role=role, config=str(config), log=str(log), path=path)
-            if not self._wait(lambda: bool(self._started), START_SECONDS):
-                raise UnavailableError("the daemons could not be started")
-            return self._started.pop()
+        news: dict[str, Any] = {}
+        with self._changed:
+            ticket = len(self._by_ticket)
+            self._by_ticket.append(news)
+        self._request(ticket=ticket, role=role, config=str(config), log=str(log), path=path)
+        if not self._wait(lambda: "pid" in news, START_SECONDS):
+            raise UnavailableError("the daemons could not be started")
+        self._news[news["pid"]] = news
+        return news["pid"]
 
     def port(self, pid: int) -> int | None:
         """Wait until the server `pid` listens. None if it ends first."""
@@ -74,7 +78,7 @@ class Launcher:
 
     def close(self) -> None:
         with suppress(BrokenPipeError):
-            self._zygote.stdin.close()  # type: ignore[union-attr]
+            self._requests.close()
         with suppress(subprocess.TimeoutExpired):
             self._zygote.wait(STOP_SECONDS if self._news else 0)  # else it is still importing
         self._zygote.kill()
@@ -82,7 +86,7 @@ class Launcher:
 
     def _request(self, **request: Any) -> None:
         with suppress(BrokenPipeError):  # `_listen` notices that the zygote has gone
-            os.write(self._zygote.stdin.fileno(), json.dumps(request).encode() + b"\n")  # type: ignore[union-attr]
+            os.write(self._requests.fileno(), json.dumps(request).encode() + b"\n")
 
     def _wait(self, done: Callable[[], bool], seconds: float) -> bool:
         with self._changed:
@@ -90,15 +94,11 @@ class Launcher:
             return done()
 
     def _listen(self) -> None:
-        with self._zygote.stdout as events:  # type: ignore[union-attr]
+        with cast(IO[bytes], self._zygote.stdout) as events:
             for line in events:
                 event = json.loads(line)
                 with self._changed:
-                    if "started" in event:
-                        self._started.append(event["started"])
-                        self._news[event["started"]].pop("exit", None)  # a number used before
-                    else:
-                        self._news[event["pid"]].update(event)
+                    self._by_ticket[event["ticket"]].update(event)
                     self._changed.notify_all()
         with self._changed:
             self._gone = True

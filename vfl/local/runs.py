@@ -5,12 +5,13 @@ RUN/report.json       the label owner's report, and the daemons' process ids
 RUN/report.html       the same as a page
 RUN/logs/NAME.log
 RUN/parties/NAME/     each party's state, as a deployed daemon keeps it
+RUN/failed            marks a run that did not finish, whose place the next one may take
 """
 
 import itertools
-import re
-from collections.abc import Callable, Iterator, Mapping
-from contextlib import contextmanager
+import shutil
+from collections.abc import Callable, Iterable, Iterator, Mapping
+from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import Any
 
@@ -18,22 +19,23 @@ import polars as pl
 
 from vfl.config.base import suggestion
 from vfl.config.experiment import LOCAL_OWNER, Experiment
-from vfl.config.loading import load, overridden, validate
+from vfl.config.loading import load, merged, overridden, validate
 from vfl.config.source import file_format
 from vfl.errors import ConfigError
-from vfl.local.federation import Show, local_federation, party_state
+from vfl.local.federation import LOGS, PARTIES, Show, local_federation, party_state
 from vfl.local.kits import roles
 from vfl.local.launcher import Launcher
 from vfl.maths.prf import derive
 from vfl.report import write_run_page
 from vfl.scoring import Scorer
-from vfl.storage.files import claim_folder, write_yaml
+from vfl.storage.files import claim_folder, storage_errors, write_yaml
 from vfl.storage.manifest import Manifest
 from vfl.storage.results import REPORT, read_report, write_frame, write_report
 from vfl.transport.remote import training_message
 from vfl.wire.federation_pb2 import Job
 
-EXPERIMENT = "experiment.yaml"
+EXPERIMENT, FAILED = "experiment.yaml", "failed"
+_FAILED_NOTE = b"This run did not finish. The next `vfl run` into this folder replaces it.\n"
 
 
 def fresh_folder(stem: str) -> Path:
@@ -54,22 +56,40 @@ def train(
     `frames` are tables to write into that folder first.
     """
     names = roles(experiment)
-    claim_folder(run)
-    for path, frame in frames.items():
-        write_frame(path, frame)
-    write_yaml(run / EXPERIMENT, _portable(experiment, run))
-    for name in names:
-        # With all data on one machine there is nothing to hide, and experiments should repeat.
-        party_state(run, name).plant_secret(derive(b"vfl run", experiment.seed, name))
     job = training_message(experiment.job)
-    with local_federation(experiment, run, launcher) as federation:
-        started(federation.pids)
-        warnings = federation.perform(job, show)
+    with _claimed(run):
+        for path, frame in frames.items():
+            write_frame(path, frame)
+        write_yaml(run / EXPERIMENT, _portable(experiment, run))
+        for name in names:
+            # With all data on one machine there is nothing to hide, and experiments should repeat.
+            party_state(run, name).plant_secret(derive(b"vfl run", experiment.seed, name))
+        with local_federation(experiment, run, launcher) as federation:
+            started(federation.pids)
+            warnings = federation.perform(job, show)
     folder = party_state(run, LOCAL_OWNER).model(job.model, job.version)
     report = {**read_report(folder), "warnings": warnings, "pids": federation.pids}
     write_report(run, report)
     write_run_page(run, report)
     return report
+
+
+@contextmanager
+def _claimed(run: Path) -> Iterator[None]:
+    """A failed run stays for its logs, but does not stand in the way of the corrected one."""
+    if (run / FAILED).is_file() and (run / FAILED).read_bytes() == _FAILED_NOTE:
+        with storage_errors("write"):
+            (run / FAILED).unlink()
+        for folder in (LOGS, PARTIES):
+            shutil.rmtree(run / folder, ignore_errors=True)
+    else:
+        claim_folder(run)
+    try:
+        yield
+    except BaseException:
+        with suppress(OSError):
+            (run / FAILED).write_bytes(_FAILED_NOTE)
+        raise
 
 
 def _datasets(values: dict[str, Any]) -> dict[str, dict[str, Any]]:
@@ -85,28 +105,43 @@ def _portable(experiment: Experiment, run: Path) -> dict[str, Any]:
     return values
 
 
-def experiment_of(run: Path, changes: Mapping[str, Any] | None = None) -> Experiment:
+def _is_finished(run: Path) -> bool:
+    return (run / REPORT).is_file() and (run / EXPERIMENT).is_file()
+
+
+def experiment_of(run: Path, changes: Mapping[str, Any] = {}) -> Experiment:
     """The experiment of a finished run. `changes` may point its parties at other data."""
-    if not (run / REPORT).is_file() or not (run / EXPERIMENT).is_file():
-        raise ConfigError(f"{run} is not the folder of a finished run")
-    for key in changes or {}:
-        if not re.match(r"local\.(label_owner|clients\.[^.]+)\.|local\.cache$|align|timeout$", key):
-            raise ConfigError(
-                f"{key} cannot be set here; only a party's data set, align and timeout can"
-            )
+    if not _is_finished(run):
+        inner = next(filter(_is_finished, sorted(run.glob("*"))), None)
+        hint = f"; did you mean {inner}?" if inner else ""
+        raise ConfigError(f"{run} is not the folder of a finished run{hint}")
     stored = load(Experiment, run / EXPERIMENT).model_dump(mode="json", exclude_unset=True)
-    before, given = (
-        _datasets(stored),
-        overridden({"local": {LOCAL_OWNER: {}, "clients": {}}}, changes or {}),
-    )
+    given = _nested(changes, stored["local"]["clients"])
+    if fixed := given.keys() - {"local", "align", "timeout"}:
+        raise ConfigError(f"{min(fixed)} cannot be set here; only local, align and timeout can")
+    before = _datasets(stored)
     for name, change in _datasets(given).items():
         if name not in before:
             raise ConfigError(f"the run has no party {name!r}; {suggestion(name, before)}")
         data = change.get("data") if isinstance(change, dict) else None
-        if data and file_format(Path(data)) != file_format(Path(before[name]["data"])):
+        if data and file_format(Path(str(data))) != file_format(Path(before[name]["data"])):
             for key in ("separator", "encoding", "sheet"):
                 before[name].pop(key, None)
-    return validate(Experiment, overridden(stored, changes or {}), "the run")
+    return validate(Experiment, merged(stored, given), "the run")
+
+
+def _nested(changes: Mapping[str, Any], clients: Iterable[str]) -> dict[str, Any]:
+    """`changes` by section. A dot within the name of one of the `clients` starts no section."""
+    given: dict[str, Any] = {"local": {LOCAL_OWNER: {}, "clients": {}}}
+    for key, value in changes.items():
+        named = (name for name in clients if key.startswith(f"local.clients.{name}."))
+        if name := max(named, key=len, default=None):
+            rest = key.removeprefix(f"local.clients.{name}.")
+            key, value = "local.clients", {name: overridden({}, {rest: value})}
+        given = overridden(given, {key: value})
+        if not isinstance(given["local"], dict) or not isinstance(given["local"]["clients"], dict):
+            raise ConfigError(f"{key} takes `key: value` settings, not {value!r}")
+    return given
 
 
 def model_folder(run: Path, party: str) -> Path:

@@ -26,8 +26,8 @@ from vfl.errors import as_vfl_error
 _EVENTS = os.dup(1)
 
 
-def _tell(**event: Any) -> None:
-    os.write(_EVENTS, json.dumps(event).encode() + b"\n")
+def _tell(ticket: int, **news: Any) -> None:
+    os.write(_EVENTS, json.dumps({"ticket": ticket, **news}).encode() + b"\n")
 
 
 def _die_with_parent(lifeline: int) -> None:
@@ -36,7 +36,7 @@ def _die_with_parent(lifeline: int) -> None:
 
 
 def _become_daemon(request: dict[str, Any], lifeline: int) -> NoReturn:
-    code = 0
+    ticket, code = request["ticket"], 0
     try:
         log = os.open(request["log"], os.O_WRONLY | os.O_CREAT | os.O_APPEND, 0o600)
         os.dup2(os.open(os.devnull, os.O_RDONLY), 0)
@@ -45,11 +45,11 @@ def _become_daemon(request: dict[str, Any], lifeline: int) -> NoReturn:
         sys.path[:] = request["path"]
         threading.Thread(target=_die_with_parent, args=[lifeline], daemon=True).start()
         config = Path(request["config"])
-        serve(request["role"], config, lambda port: _tell(pid=os.getpid(), port=port))
+        serve(request["role"], config, lambda port: _tell(ticket, port=port))
     except BaseException as failure:
         error = as_vfl_error(failure)
         traceback.print_exc()
-        _tell(pid=os.getpid(), error=str(error))
+        _tell(ticket, error=str(error))
         code = error.code
     finally:
         os._exit(code)
@@ -58,13 +58,12 @@ def _become_daemon(request: dict[str, Any], lifeline: int) -> NoReturn:
 def main() -> None:
     gc.freeze()
     lifeline, held_open = os.pipe()
-    children: set[int] = set()
+    children: dict[int, int] = {}  # tickets by process id
     with open(0, "rb", buffering=0) as requests:  # unbuffered, so that `select` sees all of it
         try:
             while True:
                 while children and (ended := os.waitpid(-1, os.WNOHANG))[0]:
-                    children.remove(ended[0])
-                    _tell(pid=ended[0], exit=os.waitstatus_to_exitcode(ended[1]))
+                    _tell(children.pop(ended[0]), exit=os.waitstatus_to_exitcode(ended[1]))
                 if not select.select([requests], [], [], 0.01 if children else None)[0]:
                     continue
                 if not (line := requests.readline()):
@@ -74,8 +73,8 @@ def main() -> None:
                     if request["pid"] in children:  # else the number may be another's by now
                         os.kill(request["pid"], request["signal"])
                 elif pid := os.fork():
-                    children.add(pid)
-                    _tell(started=pid)
+                    children[pid] = request["ticket"]
+                    _tell(children[pid], pid=pid)
                 else:
                     os.close(held_open)
                     _become_daemon(request, lifeline)

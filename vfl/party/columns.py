@@ -12,8 +12,8 @@ from vfl.config.party import Dataset
 from vfl.data.features import Features
 from vfl.data.noise import NoisyFeatures
 from vfl.data.table import Table
-from vfl.encoders import encode
 from vfl.party.attempt import Attempt
+from vfl.party.tables import encoded_rows
 from vfl.train.modules import torch_threads
 from vfl.transport.link import Link
 
@@ -29,23 +29,12 @@ class Columns:
         self, link: Link, index: np.ndarray, encoders: Sequence[EncoderSettings]
     ) -> tuple[pl.DataFrame, np.ndarray]:
         """A frame with the encoders' outputs, and where the table's rows `index` stand in it."""
-        table, data = self.table, self.dataset.data
         if not encoders:
-            return table.features, index
-        columns = [column.gather(index) for column in table.features]
+            return self.table.features, index
+        cache = self.attempt.cache
         with torch_threads(self.attempt.config.threads):
-            columns += [
-                encode(
-                    table.reserved[encoder.column].gather(index),
-                    encoder,
-                    folder=data if data.is_dir() else data.parent,
-                    cache=self.attempt.cache,
-                    progress=link.progress,
-                    ids=table.ids.gather(index),
-                )
-                for encoder in encoders
-            ]
-        return pl.DataFrame(columns), np.arange(len(index))
+            frame = encoded_rows(self.dataset, self.table, index, encoders, cache, link.progress)
+        return frame, np.arange(len(index))
 
     def noisy(self, features: Features, index: np.ndarray, level: float) -> Features:
         """The `features` of the table's rows `index`, as they may influence a message."""

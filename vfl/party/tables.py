@@ -1,13 +1,15 @@
-"""From a data set's config to its table."""
+"""From a data set's config to its table, and to the outputs of its encoders."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 
+import numpy as np
 import polars as pl
 
 from vfl.config.encoder import EncoderSettings
 from vfl.config.party import Dataset
 from vfl.data.table import Reading, Table, load_table
-from vfl.encoders import list_images
+from vfl.encoders import encode, list_images
 from vfl.errors import ConfigError
 
 
@@ -27,3 +29,27 @@ def read_dataset(
             "a folder of images needs one encoder, such as `encoders: [{kind: image}]`"
         )
     return Table(images["id"], pl.DataFrame(height=images.height), images.select("image"))
+
+
+def encoded_rows(
+    dataset: Dataset,
+    table: Table,
+    index: np.ndarray,
+    encoders: Sequence[EncoderSettings],
+    cache: Path,
+    progress: Callable[[float], None] = lambda _: None,
+) -> pl.DataFrame:
+    """The features of the table's rows `index`, with a column for each encoder's output."""
+    folder = dataset.data if dataset.data.is_dir() else dataset.data.parent
+    outputs = [
+        encode(
+            table.reserved[encoder.column].gather(index),
+            encoder,
+            folder=folder,
+            cache=cache,
+            progress=progress,
+            ids=table.ids.gather(index),
+        )
+        for encoder in encoders
+    ]
+    return pl.DataFrame([*(column.gather(index) for column in table.features), *outputs])

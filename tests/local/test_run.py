@@ -72,6 +72,7 @@ def test_one_client_or_sixteen(tmp_path, launcher, clients):
     report = train(experiment(values), tmp_path / "run", launcher)
     assert len(report["pids"]) == clients + 2
     assert report["metrics"]["test"]["auc"] > 0.95
+    assert not list(tmp_path.glob("run/parties/*/checkpoints/*"))
 
 
 def test_an_earlier_run_is_not_overwritten(tmp_path, launcher):

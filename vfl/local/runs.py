@@ -67,6 +67,8 @@ def train(
         with local_federation(experiment, run, launcher) as federation:
             started(federation.pids)
             warnings = federation.perform(job, show)
+    for name in names:  # its daemon may have been ended before it got to this
+        party_state(run, name).forget_checkpoints(job.id)
     folder = party_state(run, LOCAL_OWNER).model(job.model, job.version)
     report = {**read_report(folder), "warnings": warnings, "pids": federation.pids}
     write_report(run, report)

@@ -1,7 +1,10 @@
 """What a party's outgoing messages give away, measured by attacking its own record of them."""
 
-from collections.abc import Mapping
+from collections.abc import Callable, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import asdict
+from functools import partial
+from operator import call
 from pathlib import Path
 
 import numpy as np
@@ -10,6 +13,7 @@ from threadpoolctl import threadpool_limits
 from vfl.audit.columns import ColumnExposure, column_exposure
 from vfl.audit.labels import LabelExposure, label_exposure
 from vfl.config.experiment import LOCAL_OWNER
+from vfl.config.party import cores
 from vfl.local.runs import experiment_of, model_folder
 from vfl.party.part import Part
 from vfl.storage.files import write_json
@@ -26,32 +30,37 @@ Exposure = LabelExposure | ColumnExposure
 def audit_run(run: Path, what_if: bool = True) -> dict[str, Exposure]:
     """All parties of a run on this machine, by name."""
     experiment_of(run)  # refuses a folder that is not a finished run
-    folders = {name: model_folder(run, name) for name in read_report(run)["clients"]}
-    records = {name: read_record(folder) for name, folder in folders.items()}
+    clients = {name: model_folder(run, name) for name in read_report(run)["clients"]}
+    records = {name: read_record(folder) for name, folder in clients.items()}
     columns = {
         name: record["selected_features"]
         for name, record in records.items()
         if "selected_features" in record
     }
-    labels = audit_model(model_folder(run, LOCAL_OWNER), columns=columns)
-    return {
-        LOCAL_OWNER: labels,
-        **{name: audit_model(folder, what_if) for name, folder in folders.items()},
+    audits: dict[str, Callable[[], Exposure]] = {
+        LOCAL_OWNER: partial(_labels, model_folder(run, LOCAL_OWNER), columns),
+        **{name: partial(_columns, folder, what_if) for name, folder in clients.items()},
     }
+    # The matrices are too small to share among threads, so the parties are shared out instead.
+    with threadpool_limits(1), ThreadPoolExecutor(cores()) as pool:
+        return dict(zip(audits, pool.map(call, audits.values()), strict=True))
 
 
-def audit_model(
-    folder: Path, what_if: bool = True, columns: Mapping[str, np.ndarray] = {}
-) -> Exposure:
-    """One party, from its own folder of a model. `columns` are the clients' recorded features."""
-    job, record = Manifest.read(folder).job, read_record(folder)
-    with threadpool_limits(1):  # the matrices are too small for threads to pay
-        if not (folder / REPORT).exists():
-            part = Part.read(folder)
-            # A what-if stands in for the built-in bottom model, and for no other.
-            built_in = job.trainer == "neural" and not part.design.bottom
-            return column_exposure(part, record, what_if and built_in)
-        return label_exposure(job, record, columns)
+def audit_model(folder: Path) -> Exposure:
+    """One party, from its own folder of a model."""
+    with threadpool_limits(1):
+        return _labels(folder, {}) if (folder / REPORT).exists() else _columns(folder)
+
+
+def _labels(folder: Path, columns: Mapping[str, np.ndarray]) -> LabelExposure:
+    return label_exposure(Manifest.read(folder).job, read_record(folder), columns)
+
+
+def _columns(folder: Path, what_if: bool = True) -> ColumnExposure:
+    job, part = Manifest.read(folder).job, Part.read(folder)
+    # A what-if stands in for the built-in bottom model, and for no other.
+    built_in = job.trainer == "neural" and not part.design.bottom
+    return column_exposure(part, read_record(folder), what_if and built_in)
 
 
 def write_audit(path: Path, findings: Mapping[str, Exposure]) -> None:

@@ -9,7 +9,6 @@ from collections.abc import Mapping
 from dataclasses import dataclass
 
 import numpy as np
-from sklearn.ensemble import RandomForestClassifier
 
 from vfl.audit.ranking import Auc, held_out_auc, measurable
 from vfl.config.job import Job
@@ -103,10 +102,15 @@ def _projections(gradients: np.ndarray) -> np.ndarray:
 
 def _learned(inputs: np.ndarray, classes: np.ndarray, known: int) -> Auc | None:
     """Fit a forest to `known` rows, and measure it on the others."""
+    # scikit-learn is slow to import, and a client's audit never gets here.
+    from sklearn import config_context
+    from sklearn.ensemble import RandomForestClassifier
+
     classes = np.where(np.isin(classes, measurable(classes)), classes, -1)
     seen, unseen = np.split(np.random.default_rng(0).permutation(len(classes)), [known])
     # The forest takes values within 1e-7 of each other as equal, and gradients can be that small.
     inputs = inputs / np.maximum(np.abs(inputs).max(axis=0), np.finfo(np.float32).tiny)
     forest = RandomForestClassifier(_TREES, min_samples_leaf=3, random_state=0)
-    forest.fit(inputs[seen], classes[seen])
+    with config_context(skip_parameter_validation=True):  # else it is repeated for every tree
+        forest.fit(inputs[seen], classes[seen])
     return held_out_auc(forest.predict_proba(inputs[unseen]), classes[unseen])

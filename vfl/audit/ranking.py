@@ -9,7 +9,6 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.stats import rankdata
 
 LEAST_ROWS = 10  # of a class, and of all the others
 MOST_CLASSES = 50
@@ -53,9 +52,15 @@ def _aucs(
     scores: np.ndarray, classes: np.ndarray, targets: np.ndarray
 ) -> tuple[np.ndarray, np.ndarray]:
     """AUCs [targets, candidates], and their standard errors [targets] under pure chance."""
-    ranks = rankdata(scores, axis=0)
+    ranks = np.apply_along_axis(_ranks, 0, scores)
     inside = np.array([np.count_nonzero(classes == target) for target in targets], np.float64)
     outside = len(classes) - inside
     mean_ranks = np.array([ranks[classes == target].mean(axis=0) for target in targets])
     aucs = (mean_ranks - (inside[:, None] + 1) / 2) / outside[:, None]
     return aucs, np.sqrt((len(classes) + 1) / (12 * inside * outside))
+
+
+def _ranks(scores: np.ndarray) -> np.ndarray:
+    """From 1 up. Tied scores share the mean of their ranks."""
+    _, level, ties = np.unique(scores, return_inverse=True, return_counts=True)
+    return (ties.cumsum() - (ties - 1) / 2)[level]

@@ -78,13 +78,26 @@ def test_private_edges_fill_the_bins_without_known_bounds(amounts, shares):
     assert not np.isin(edges, amounts[::7]).all()
 
 
-def test_edges_are_drawn_with_the_odds_of_the_exponential_mechanism():
-    # Between the powers of two lie equally many floats, so only the utilities 1, 2, 1 differ.
-    values = 2.0 ** np.array([-1020, -340, 340, 1020])
+@pytest.mark.parametrize(
+    ("values", "repeats", "bins", "epsilon"),
+    [
+        ([1.2, 1.4, 1.6, 1.8], [50, 1, 1, 50], 2, 2.0),  # utilities 50, 51, 50
+        ([-2.0, -1.8, -1.6, -1.4], [50, 1, 1, 100], 3, 6.0),  # utilities 50, 50.5, 50
+    ],
+)
+def test_edges_are_drawn_with_the_odds_of_the_exponential_mechanism(values, repeats, bins, epsilon):
+    ordered, random = np.repeat(values, repeats), np.random.default_rng(0)
+    edges = [_private_edges(ordered, bins, epsilon, random)[0] for _ in range(2000)]
+    shares = np.bincount(np.searchsorted(values, edges))[1:4] / len(edges)
+    np.testing.assert_allclose(shares, promised(3, 1.0)[1], atol=0.025)
+
+
+def test_a_thousand_everyday_amounts_are_enough_for_private_edges():
     random = np.random.default_rng(0)
-    edges = [_private_edges(values, 2, 2.0, random)[0] for _ in range(4000)]
-    counts = np.bincount(np.searchsorted(values, edges))[1:4]
-    np.testing.assert_allclose(counts / counts.sum(), promised(3, 1.0)[1], atol=0.03)
+    ordered = np.sort(random.lognormal(4, 1, 1000))
+    edges = np.array([_private_edges(ordered, 3, 0.1, random) for _ in range(100)])
+    ranks = np.searchsorted(ordered, edges)
+    assert np.mean(np.abs(ranks - [333, 667]).max(axis=1) < 200) > 0.9
 
 
 def test_bins_get_what_the_edges_leave_of_epsilon_and_stored_edges_repeat_them():

@@ -23,6 +23,7 @@ from vfl.maths import prf
 _PLAIN_BINS = 10
 _EDGE_SHARE = 0.1  # Of epsilon. Stored edges were paid for once, and that cost still counts.
 _LARGEST = float(np.finfo(np.float64).max)
+_OCTAVES = np.arange(1, 4095, dtype=np.uint64) << 52  # The places at which the exponent changes.
 
 
 @dataclass(frozen=True)
@@ -108,26 +109,35 @@ def _private_edges(
 ) -> list[float]:
     """Cut sorted values into bins of about equal size, by the exponential mechanism.
 
-    Each edge in turn is drawn from all float64 numbers above the last, so no bounds need be known.
-    Its utility is the size of the smallest bin that it leads to: the rows below it, or an equal
-    share of those above. One label changes that by at most 1, and ties cannot make it favour an
-    empty bin.
+    Each edge in turn is drawn from all float64 numbers above the last, so no bounds need be known,
+    though everyday magnitudes are favoured beforehand. Its utility is the size of the smallest bin
+    that it leads to: the rows below it, or an equal share of those above. So ties cannot make it
+    favour an empty bin.
     """
     places = _place(ordered)
     lowest, highest = _place(np.array([-_LARGEST, _LARGEST]))
     edges = []
     for bins_above in range(bins - 1, 0, -1):
         places = places[places > lowest]
-        # Every edge in [starts[i], starts[i + 1]) has i rows at or below it.
-        starts = np.concatenate([[lowest], places, [highest + 1]])
-        below = np.arange(len(places) + 1)
+        # All edges in [starts[i], starts[i + 1]) share an octave, and the rows at or below them.
+        starts = np.sort(np.concatenate([[lowest], places, _OCTAVES[lowest < _OCTAVES]]))
+        widths = np.diff(starts, append=highest + 1)
+        below = np.searchsorted(places, starts, "right")
         utility = np.minimum(below, (len(places) - below) / bins_above)
+        # One label moves some utilities by up to 1, and others by 1 / bins_above the other way.
+        log_odds = epsilon / (bins - 1) * utility / (1 + 1 / bins_above)
         with np.errstate(divide="ignore"):
-            log_odds = np.log(np.diff(starts)) + epsilon / (bins - 1) * utility / 2
+            log_odds += np.log(widths * _prior(starts))
         gap = np.argmax(log_odds + random.gumbel(size=len(log_odds)))
-        lowest = random.integers(starts[gap], starts[gap + 1], dtype=np.uint64)
+        lowest = starts[gap] + random.integers(widths[gap], dtype=np.uint64)
         edges.append(_number_at(lowest))
     return edges
+
+
+def _prior(places: np.ndarray) -> np.ndarray:
+    """The weight of a number before any label is seen. It depends only on the number's octave."""
+    octaves_from_zero = np.abs((places >> 52) - 2047.5)
+    return (8 + np.abs(octaves_from_zero - 1023.5)) ** -2  # 1.0 is 1,023 octaves up
 
 
 def _place(numbers: np.ndarray) -> np.ndarray:

@@ -4,7 +4,7 @@ import pytest
 
 from tests.deployment.cluster import OPEN, QUICK, cluster
 from vfl.errors import ExitCode
-from vfl.storage.ledgers import LabelLedger, exposed_rows
+from vfl.storage.ledgers import LabelLedger, exposed_hashes
 from vfl.wire.federation_pb2 import ALIGN
 from vfl.wire.jobs_pb2 import JobStatus
 
@@ -29,7 +29,7 @@ def stages_sent(status, name):
 
 
 def exposed(running):
-    return len(exposed_rows(running.state("c0").ledger("default")))
+    return len(exposed_hashes(running.state("c0").ledger("default")))
 
 
 @pytest.mark.parametrize(

@@ -19,7 +19,7 @@ def table(rows, seed):
     signatures = random.integers([16, 64], size=(rows, 2), dtype=np.uint64)
     last_bit = (signatures[:, 1] >> 5).astype(np.float32)
     amounts = activations[:, 0] * activations[:, 1] + last_bit - 0.5
-    return Inputs(activations * 50 + 7, signatures, BITS), amounts
+    return Inputs(activations * 50 + 7, signatures), amounts
 
 
 def labelled(target, rows, seed):
@@ -82,7 +82,7 @@ def test_probabilities_are_accurate_and_calibrated(classifier):
 def test_a_prediction_does_not_depend_on_its_batch(classifier, rows):
     inputs, _ = table(5000, seed=2)
     last = slice(5000 - rows, None)
-    few = Inputs(inputs.activations[last], inputs.signatures[last], BITS)
+    few = Inputs(inputs.activations[last], inputs.signatures[last])
     np.testing.assert_allclose(classifier.predict(few), classifier.predict(inputs)[last], atol=1e-5)
 
 

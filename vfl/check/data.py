@@ -18,7 +18,7 @@ from vfl.label_owner.table import read_labelled
 from vfl.party.policy import admit_cut, admit_training, limit, row_allowance
 from vfl.party.tables import read_dataset
 from vfl.storage.journal import RowJournal
-from vfl.storage.ledgers import LabelLedger, disclosed_hashes, exposed_rows
+from vfl.storage.ledgers import LabelLedger, disclosed_hashes, exposed_hashes
 from vfl.storage.state import State
 
 
@@ -44,7 +44,7 @@ def _dataset(
         width = 0 if encoded else Preprocessor.fit(table.features, np.arange(rows)).width
         if not encoded and not width:
             raise DataError(f"{name} has no column that a model could use")
-        exposed, scored = len(exposed_rows(ledgers)), len(RowJournal(ledgers))
+        exposed, scored = len(exposed_hashes(ledgers)), len(RowJournal(ledgers))
         bits = len(disclosed_hashes(ledgers))
         spent_rows = f"{exposed:,} rows exposed in training, {scored:,} scored"
         yield Finding("ledger", f"{name}: {spent_rows}; {bits} signature bits a row")
@@ -83,7 +83,7 @@ class _Held(NamedTuple):
 
 def _at_client(config: ClientConfig, roster: Roster, job: Job, held: _Held) -> Iterator[Finding]:
     rows, width, exposed, bits = held
-    most = job.exposed_rows(rows)
+    most = job.most_exposed(rows)
     yield _placement(job, roster)
     if job.bits:
         yield Finding("job", f"its share of a {job.bits}-bit signature leaves for each matched row")

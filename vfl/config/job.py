@@ -196,7 +196,7 @@ class Job(Common):
         asked = self.refit == "all" or self.train.full_objective
         return asked or self.select.method == "rotating" or self.task == "clustering"
 
-    def exposed_rows(self, rows: int) -> int:
+    def most_exposed(self, rows: int) -> int:
         """The most rows, of `rows` aligned ones, whose activations would leave a party."""
         if self.task == "clustering":
             return rows

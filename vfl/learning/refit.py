@@ -32,7 +32,6 @@ class Inputs:
 
     activations: np.ndarray | None  # float32 [n, sum of cuts]
     signatures: np.ndarray | None  # uint64 [n, words]
-    bits: int
 
     def of(self, source: Source) -> np.ndarray:
         rows = self.activations if source == "activations" else self.signatures

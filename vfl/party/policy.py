@@ -55,17 +55,17 @@ def row_allowance(policy: ClientPolicy, job: Job, rows: int) -> int | None:
     """
     if policy.rows == "all":
         return None
-    if policy.rows == 0 and job.exposed_rows(rows):
+    if policy.rows == 0 and job.most_exposed(rows):
         raise refusal("rows", "activations would leave", 0)
     if policy.rows is not None:
         return policy.rows
     # Rounding can give a smaller overlap a row or two more than the whole table.
-    allowance = Job(task="classification").exposed_rows(rows) + 2
-    if job.exposed_rows(rows) > allowance:
+    allowance = Job(task="classification").most_exposed(rows) + 2
+    if job.most_exposed(rows) > allowance:
         # The counts would tell the size of this party's table, so they stay in the detail.
         raise RefusedError(
             "its policy refuses the job: it would expose more rows than the default recipe, "
             "and policy.rows is not set",
-            f"up to {job.exposed_rows(rows):,} rows against {allowance:,}",
+            f"up to {job.most_exposed(rows):,} rows against {allowance:,}",
         )
     return allowance

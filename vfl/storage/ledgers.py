@@ -29,7 +29,7 @@ def unseen(hashes: np.ndarray, known: np.ndarray) -> np.ndarray:
     return hashes[known.searchsorted(hashes) == known.searchsorted(hashes, "right")]
 
 
-def exposed_rows(folder: Path) -> np.ndarray:
+def exposed_hashes(folder: Path) -> np.ndarray:
     """The hashes of the ids whose activations have left in training."""
     path = folder / ROWS_FILE
     return read_arrays(path, ROWS_FORMAT)[0]["rows"] if path.exists() else np.empty(0, np.uint64)
@@ -43,13 +43,13 @@ class RowLedger:
 
     def foresee(self, certain: pl.Series, candidates: pl.Series, chosen: int) -> None:
         """Refuse `certain` and `chosen` of the `candidates` if even the cheapest would not fit."""
-        before = exposed_rows(self._folder)
+        before = exposed_hashes(self._folder)
         free = len(candidates) - len(self._new(candidates, before))
         self._admit(before, len(self._new(certain, before)) + max(chosen - free, 0))
 
     def charge(self, ids: pl.Series) -> None:
         with _WRITING:
-            before = exposed_rows(self._folder)
+            before = exposed_hashes(self._folder)
             if len(new := self._new(ids.unique(), before)):
                 self._admit(before, len(new))
                 after = np.sort(np.concatenate([before, new]))

@@ -77,7 +77,7 @@ class Receiver:
                 activations = unpack_array(link.recv(SERVER, Array))
             elif job.predicts_from_activations:
                 activations = Cut(link, job.codec).gather_activations(count, self._widths)
-            yield Inputs(activations, from_columns(mix.receive(), count) if mix else None, job.bits)
+            yield Inputs(activations, from_columns(mix.receive(), count) if mix else None)
 
     def receive(self, rows: int, signatures: bool = True) -> Inputs:
         blocks = list(self.blocks(rows, signatures))
@@ -86,5 +86,4 @@ class Receiver:
         return Inputs(
             np.concatenate(activations) if activations else None,
             np.concatenate(words) if words else None,
-            self._job.bits,
         )

@@ -19,6 +19,7 @@ import polars as pl
 
 from benchmarks.harness import markdown, spread
 from benchmarks.tables import DATA, TABLES, prepare
+from vfl.api import Run
 from vfl.compare import Result, compare
 from vfl.compare.runner import Outcome
 from vfl.config.comparison import Comparison, Grid
@@ -26,7 +27,6 @@ from vfl.config.loading import merged, read_yaml, validate
 from vfl.data.partition import partition
 from vfl.datasets.cache import fetch
 from vfl.datasets.catalogue import CATALOGUE
-from vfl.local.coefficients import coefficients
 from vfl.local.launcher import Launcher
 
 CONFIGS = Path(__file__).resolve().parents[1] / "configs" / "paper"
@@ -214,7 +214,7 @@ def distances(per_seed: pl.DataFrame) -> pl.Series:
     """|q - q_full| / |q_full| for each run's coefficients q, without the intercept."""
 
     def solution(run: str) -> np.ndarray:
-        named = coefficients(Path(run))
+        named = Run(run).coefficients()
         return np.array([named[key] for key in sorted(named) if key != "intercept"])
 
     runs = per_seed.filter(variant="Full").select("seed", "run").rows()

@@ -9,8 +9,9 @@ from typing import Protocol
 
 from threadpoolctl import threadpool_limits
 
-from vfl.config.loading import load
-from vfl.config.party import ClientConfig, DaemonConfig, OwnerConfig, ServerConfig
+from vfl.config.loading import load, read_yaml, validate
+from vfl.config.party import ClientConfig, DaemonConfig, Identity, OwnerConfig, ServerConfig
+from vfl.config.roster import Role
 from vfl.logs import start_logging
 from vfl.monitoring import Metrics, monitored
 from vfl.storage.lock import exclusive
@@ -34,8 +35,12 @@ class Daemon(Protocol):
     def stop(self) -> None: ...
 
 
-def build(role: str, path: Path, listening: Callable[[int], None] | None = None) -> Daemon:
+def build(role: Role, path: Path, listening: Callable[[int], None] | None = None) -> Daemon:
     """Each role imports only its own code, which keeps torch out of the server."""
+    # The role comes first: another role's config would be refused for a key, which hides why.
+    files = read_yaml(path).get("identity", {})
+    identity = validate(Identity, files, f"{path.name}: identity", path.parent)
+    Credentials(identity).require_role(role)
     if role == "server":
         from vfl.server.daemon import Server
 
@@ -49,7 +54,7 @@ def build(role: str, path: Path, listening: Callable[[int], None] | None = None)
     return LabelOwner(load(OwnerConfig, path))
 
 
-def serve(role: str, path: Path, listening: Callable[[int], None] | None = None) -> None:
+def serve(role: Role, path: Path, listening: Callable[[int], None] | None = None) -> None:
     daemon = build(role, path, listening)
     start_logging(daemon.credentials.me.name, daemon.config.log)
     threadpool_limits(daemon.config.threads, user_api="blas")

@@ -13,7 +13,8 @@ import pytest
 
 from tests.serving.helpers import vfl
 from tests.support import experiment, make_tables, wait_until, write_experiment
-from vfl.errors import ConfigError, DataError
+from vfl.daemons import build
+from vfl.errors import ConfigError, DataError, RefusedError
 from vfl.local.kits import write_config, write_identities
 from vfl.local.runs import experiment_of, model_folder, train
 from vfl.storage.files import read_arrays
@@ -102,6 +103,14 @@ def test_a_client_with_a_dot_in_its_name_is_pointed_at_other_data(tmp_path):
     now = experiment_of(tmp_path, changes).local.clients
     assert (str(now["bank.eu"].data), now["bank.eu"].separator) == ("/c.parquet", None)
     assert (now["bank"].data, now["bank"].id) == (tmp_path / "a.csv", "key")
+
+
+def test_a_daemon_is_told_that_the_config_is_another_role_s(tmp_path):
+    settings = experiment(make_tables(tmp_path, rows=100))
+    write_identities(settings, tmp_path)
+    config = write_config(settings, "label_owner", tmp_path, tmp_path / "state", 1)
+    with pytest.raises(RefusedError, match="certified as label_owner, not as client"):
+        build("client", config)
 
 
 def test_an_interrupted_start_does_not_confuse_the_launcher(tmp_path, launcher, monkeypatch):

@@ -7,9 +7,9 @@ from sklearn.linear_model import LogisticRegression, Ridge
 
 from tests.methods.pooled import OWNER, Pooled, with_policy
 from tests.support import experiment, federation, make_tables
+from vfl.api import Run
 from vfl.errors import ConfigError, RefusedError
 from vfl.label_owner.head import Head
-from vfl.local.coefficients import coefficients
 from vfl.local.runs import train
 from vfl.storage.manifest import Manifest
 from vfl.train.record import read_record
@@ -176,4 +176,5 @@ def test_a_runs_coefficients_are_joined_by_name(tmp_path, launcher):
     train(experiment(values, **solved(0.01, "all")), tmp_path / "run", launcher)
     # The label is 100 + 10 x (each party's first two columns).
     truth = {"c0/c0_0": 10, "c0/c0_1": 10, "c0/c0_2": 0, "label_owner/owner_0": 10}
-    assert coefficients(tmp_path / "run") == pytest.approx({**truth, "intercept": 100}, abs=1.5)
+    found = Run(tmp_path / "run").coefficients()
+    assert found == pytest.approx({**truth, "intercept": 100}, abs=1.5)

@@ -206,7 +206,7 @@ def test_only_the_label_owner_and_the_callers_it_names_are_answered(running, tmp
         (["keyed", ["a" * 257]], "256 bytes"),
         (["keyed", [tuple("abcdefghi")]], "8 parts"),
         (["keyed", "abc"], "a list of ids"),
-        (["other", ["a"]], "no model other"),
+        (["other", ["a"]], "no model 'other'"),
         (["../keyed", ["a"]], "NAME@VERSION"),
         (["keyed", ["a"], "june"], "no data set 'june'"),
         (["keyed", ["a"], "../june"], "not a name"),

@@ -55,6 +55,16 @@ class Run:
         """The selected ids, and how many training rows each stands for."""
         return self.rows.drop_nulls("weight").drop("part")
 
+    def coefficients(self) -> dict[str, float]:
+        """The solution of a run with `model.penalty`, by "party/column", and its "intercept".
+
+        Coefficients apply to the prepared columns. They give the label in its own units, or the
+        log odds of the second of the report's classes.
+        """
+        from vfl.api.coefficients import coefficients  # imports torch
+
+        return coefficients(self.folder)
+
     def predict(
         self,
         ids: "Data | Iterable[Any]",

@@ -4,18 +4,21 @@ import logging
 import os
 import signal
 from pathlib import Path
-from typing import Annotated
+from typing import TYPE_CHECKING, Annotated
 
 import typer
 
 from vfl.cli.options import Config
 from vfl.errors import ConfigError, ExitCode, as_vfl_error
 
+if TYPE_CHECKING:
+    from vfl.config.roster import Role
+
 app = typer.Typer()
 log = logging.getLogger(__name__)
 
 
-def _serve(role: str, config: Path) -> None:
+def _serve(role: "Role", config: Path) -> None:
     signal.signal(signal.SIGTERM, lambda *_: os._exit(ExitCode.OK))  # while it is still loading
     from vfl.daemons import serve
 

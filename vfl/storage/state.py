@@ -87,8 +87,9 @@ class State:
         except ValidationError:
             raise ConfigError("a model is named as NAME or NAME@VERSION", reference[:200]) from None
         if not (versions := self.versions(model)):
-            hint = suggestion(model, known) if (known := self.models()) else "it has none at all"
-            raise ConfigError(f"it has no model {model}", hint)
+            known = self.models()
+            hint = suggestion(model, known) if known else f"there are none in {self.folder}"
+            raise ConfigError(f"it has no model {model!r}", hint)
         return self.model(model, (wanted or versions)[-1])
 
     def model(self, model: str, version: str) -> Path:

@@ -11,11 +11,6 @@ from vfl.storage.manifest import Manifest
 
 
 def coefficients(run: Path) -> dict[str, float]:
-    """The solution of a run with `model.penalty`, by "party/column", and its "intercept".
-
-    Coefficients apply to the prepared columns. They give the label in its own units, or the log
-    odds of the second of the report's classes.
-    """
     owner = model_folder(run, LOCAL_OWNER)
     manifest = Manifest.read(owner)
     if manifest.job.trainer != "linear" or manifest.job.refit != "none":

@@ -134,6 +134,31 @@ def test_booleans_and_categories(column):
         column(["1", "maybe"], types={"a": "boolean"})
 
 
+def test_a_value_in_several_spellings_is_one_category(column, caplog):
+    cells = ["St John's", "st john's", "St John\u2019s", "St John's", "Bonn", ""]
+    assert column(cells) == [*["St John's"] * 4, "Bonn", None]
+    assert """row 3, column 'a': "st john's" is read as "St John's\"""" in caplog.text
+    assert column(cells, types={"a": "category"}) == [*cells[:5], None]
+    labels = ["won\u2019t", "will", "won't", "won\u2019t"]
+    assert column(labels, reading="text") == ["won\u2019t", "will", "won\u2019t", "won\u2019t"]
+
+
+@pytest.mark.parametrize(
+    ("trained", "cells"),
+    [
+        ("date", ["45306", "45111.5"]),
+        ("date", pl.Series([45306, 45111])),
+        ("number", ["2024-01-15"]),
+        ("number", pl.Series([date(2024, 1, 15)])),
+        ("number", ["TRUE", "FALSE"]),
+        ("boolean", ["WAHR", "FALSCH", "1"]),
+    ],
+)
+def test_a_column_of_another_kind_than_in_training_is_refused(column, trained, cells):
+    with pytest.raises(DataError, match=r"holds something else.*row [12], column 'a'"):
+        column(cells, trained=trained)
+
+
 def test_parquet_types(column):
     assert column(pl.Series([timedelta(minutes=1)])) == column(pl.Series([time(0, 1)])) == [60]
     assert column(pl.Series(["1.5", "2"])) == [1.5, 2]
@@ -166,7 +191,7 @@ def test_class_labels(column, caplog):
     assert not caplog.text
     assert column(["EU", "NA"], reading="text") == ["EU", None]
     assert "'NA' is read as missing" in caplog.text
-    assert column(["stay", "Stay."], reading="text") == ["stay", "Stay."]
+    assert column(["stay", "Stay.", "stay"], reading="text") == ["stay", "Stay.", "stay"]
     assert "row 3, column 'a': 'Stay.' is kept apart" in caplog.text
 
 

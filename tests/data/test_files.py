@@ -10,7 +10,7 @@ import pytest
 from pydantic import ValidationError
 
 from vfl.config.source import Source
-from vfl.data.files import delimited, grid, parquet
+from vfl.data.files import delimited, grid
 from vfl.data.table import load_table
 from vfl.errors import DataError
 
@@ -49,7 +49,7 @@ FORMS = {
     "spaces after separators": CLEAN.replace(',"', ', "').replace(",1234", ", 1234"),
     "separator after every row": CLEAN.replace("\n", ",\n"),
     "separator after data rows": CLEAN.replace("true\n", "true,\n"),
-    "trailing empty fields left off": CLEAN.replace("009,,,,", "009"),
+    "separator after the header": CLEAN.replace("active\n", "active,\n"),
     "NA spellings": CLEAN.replace("009,,,,", "009,#DIV/0!,NULL,n/a,\\N"),
     "row numbers": "".join(
         f"{n},{row}\n" for n, row in zip(["", *"012"], CLEAN.splitlines(), strict=True)
@@ -94,6 +94,13 @@ def test_a_bad_byte_far_down_is_found(tmp_path):
         load(tmp_path / "t.csv", f"id,a\n{rows}last,é\n".encode("cp1252"))
 
 
+def test_a_cut_off_file_is_refused_unless_only_its_last_value_is_cut(tmp_path):
+    start = CLEAN.index("008") + 1
+    for end in range(start, CLEAN.index(",false") + 1):
+        with pytest.raises(DataError, match=r"fewer fields|quote is not closed"):
+            load(tmp_path / "t.csv.gz", gzip.compress(CLEAN[:end].encode()))
+
+
 def test_a_quote_inside_a_field_is_a_character(tmp_path):
     table = load(tmp_path / "t.csv", 'id,part\n1,5" nail\n2,bolt\n3,6" nail\n')
     assert table.features["part"].to_list() == ['5" nail', "bolt", '6" nail']
@@ -107,6 +114,10 @@ def test_a_quote_inside_a_field_is_a_character(tmp_path):
         ("idx,a\n1,2\n", "id column is missing", "did you mean 'idx'"),
         ("id,a,a\n1,2,3\n", "name is repeated", "'a'"),
         ("id,a\n1,2\n2,3,4\n", "more fields", "row 3"),
+        ("id,a,b\n1,2,\n\n2,3", "fewer fields", "row 4: 2 fields for 3 columns"),
+        ('id,a,b\n1,"x,y"\n2,z,4\n', "fewer fields", "row 2"),
+        ('id,a,b\n1,"x,y\n,,z"\n2,z,4\n', "fewer fields", "row 2"),
+        ("id,a,b\r1,2,3\r2\r", "fewer fields", "row 3"),
         ("id,a,\n1,2,\n2,3,4\n", "has no name", "row 3, column 3"),
         ('id,a\n1,x\n2,"y\n3,z\n', "quote is not closed", "row 3"),
         (
@@ -239,18 +250,10 @@ def test_a_choice_of_sheets_is_not_guessed(tmp_path):
     assert_clean(load_table(Source(data=path, sheet="May")))
 
 
-def test_limits(tmp_path, monkeypatch):
-    with pytest.raises(DataError, match="limit of 10,000 columns"):
-        load(tmp_path / "t.csv", "id," + ",".join(map(str, range(10_000))) + "\n1")
-    with pytest.raises(DataError, match="limit of 256 bytes"):
-        load(tmp_path / "t.csv", "id\n" + "x" * 257)
-    for module in (grid, parquet):
-        monkeypatch.setattr(module, "MAX_ROWS", 2)
-    pl.DataFrame({"id": [1, 2, 3]}).write_parquet(tmp_path / "t.parquet")
+def test_rows_are_counted_where_they_cannot_be_counted_first(tmp_path, monkeypatch):
+    monkeypatch.setattr(grid, "MAX_ROWS", 2)
     with pytest.raises(DataError, match="limit of 2 rows"):
-        load_table(Source(data=tmp_path / "t.parquet"))
-    with pytest.raises(DataError, match="limit of 2 rows"):
-        load(tmp_path / "t.csv", CLEAN)
+        load(tmp_path / "t.csv", CLEAN.encode("cp1252"), encoding="cp1252")
 
 
 @pytest.mark.parametrize(

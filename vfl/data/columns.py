@@ -10,6 +10,7 @@ import polars as pl
 from vfl.data.dates import DATETIME, count_dates, parse_dates
 from vfl.data.files.base import TableFile
 from vfl.data.numbers import count_numbers, find_decimal, narrow, parse_numbers
+from vfl.data.spelling import Key, folded, plain, rarer_spellings
 from vfl.data.text import (
     NULL_WORDS,
     PLACEHOLDERS,
@@ -67,14 +68,30 @@ class Column:
     def text(self) -> pl.Series:
         """Class labels or groups in their own spelling."""
         text = _whole(as_text(self._scalars(self.raw())))
-        if self._declared != "category" and not self._file.has_nulls:
+        if self._declared == "category":
+            return text
+        if not self._file.has_nulls:
             text = self._without_missing(text)
-        distinct = text.drop_nulls().unique(maintain_order=True)
-        folded = distinct.str.normalize("NFKC").str.to_lowercase().str.strip_chars_end(".")
-        if len(variants := distinct.filter(~folded.is_first_distinct())):
-            where = self.where((text == variants[0]).arg_true()[0])
-            log.warning("%s: %r is kept apart from another spelling of it", where, variants[0])
+        text = self._unified(text, plain)
+        if others := rarer_spellings(text, folded):
+            rarer, usual = others.popitem()
+            where = self.where((text == rarer).arg_true()[0])
+            log.warning("%s: %r is kept apart from %r", where, rarer, usual)
         return text
+
+    def _unified(self, text: pl.Series, key: Key) -> pl.Series:
+        """Each value in its commonest spelling."""
+        if not (usual := rarer_spellings(text, key)):
+            return text
+        text = text.cast(pl.String)
+        row = text.is_in(list(usual)).arg_true()[0]
+        log.warning(
+            "%s: %r is read as %r; to keep such spellings apart, set the column's type to category",
+            self.where(row),
+            text[row],
+            usual[text[row]],
+        )
+        return text.replace(usual)
 
     def _without_missing(self, text: pl.Series) -> pl.Series:
         """Among numbers or booleans "None" is a gap. Among names it is one, and NA may be."""
@@ -142,7 +159,8 @@ class Column:
             return "number"
         if 2 * count_dates(values, self._file.source.date_format) >= len(values):
             return "date"
-        return "boolean" if _all_booleans(values) and _all_booleans(cells.unique()) else "category"
+        booleans = _all_booleans(values) and _all_booleans(_values(cells.unique()))
+        return "boolean" if booleans else "category"
 
     def _numbers(self, cells: pl.Series, offset: int = 0) -> pl.Series:
         if self._scalars(cells).dtype.is_integer() or cells.dtype.is_float():
@@ -175,7 +193,7 @@ class Feature(Column):
         """Keep the cells in little memory: numbers parsed, and repeated text as codes."""
         self._scalars(cells)
         if self._cells.is_empty():
-            if self._type is None and self._infer(cells) == "number" and _has_values(cells):
+            if self._type is None and _has_values(cells) and self._infer(cells) == "number":
                 self._type = "number"
             elif self._type != "number" and is_text(cells):
                 self._repetitive = cells.head(10_000).n_unique() < 5000 < len(cells)
@@ -208,6 +226,8 @@ class Feature(Column):
         spelled = distinct.cast(pl.String)
         if not names.equals(spelled):
             cells = cells.cast(pl.String).replace_strict(spelled, names, default=None)
+        if self._declared != "category":
+            cells = self._unified(cells, folded)
         return (cells if is_text(cells) else cells.cast(pl.String)).cast(pl.Categorical)
 
     def _booleans(self, cells: pl.Series) -> pl.Series:
@@ -222,7 +242,7 @@ class Feature(Column):
             error = CellError(
                 "a boolean column holds something else", cells, unread, "is not true or false"
             )
-            if self._declared:
+            if self._declared or 2 * unread.sum() > words.count():
                 with self.naming_cells():
                     raise error
             # To a trained model, a third answer is like any category that it has not seen.
@@ -245,8 +265,8 @@ def _has_values(cells: pl.Series) -> bool:
     return bool(sample.str.contains(r"^[^#]*\d").any())
 
 
-def _all_booleans(cells: pl.Series) -> bool:
-    return _values(cells).drop_nulls().str.to_lowercase().is_in([*_TRUE, *_FALSE]).all()
+def _all_booleans(values: pl.Series) -> bool:
+    return values.drop_nulls().str.to_lowercase().is_in([*_TRUE, *_FALSE]).all()
 
 
 def _whole(names: pl.Series) -> pl.Series:

@@ -27,7 +27,9 @@ def _read(text: pl.Series, decimal: str) -> pl.Series:
 
 def count_numbers(text: pl.Series) -> int:
     """How many of the trimmed cells are numbers, with either decimal mark."""
-    candidates = text.filter(text.str.contains(r"(?i)\d|inf"))
+    # Ruling out words and codes first saves much time in tables with many columns of text.
+    wordless = text.str.contains("^[^a-df-zA-DF-Z]*[0-9][^a-df-zA-DF-Z]*$")
+    candidates = text.filter(wordless | text.str.contains("(?i)inf"))
     if candidates.cast(pl.Float64, strict=False).count() == len(candidates):
         return len(candidates)
     return _read(candidates, ".").fill_null(_read(candidates, ",")).count()

@@ -10,6 +10,7 @@ import polars as pl
 
 from vfl.data.drift import Histogram
 from vfl.data.encodings.base import ColumnEncoding
+from vfl.data.spelling import folded
 
 _MAX_ONE_HOT = 64
 _MAX_CATEGORIES = 10_000
@@ -50,7 +51,8 @@ class Category(ColumnEncoding):
         return names + [f"{self.column} code {bit}" for bit in range(bits)]
 
     @cached_property
-    def _lookup(self) -> "_Lookup":
+    def _table(self) -> np.ndarray:
+        """[width, values + 1]: the encoding of each value, and then of any other."""
         table = np.zeros((len(self.names), len(self.counts)))
         for i, value in enumerate(self.values):
             if i < _MAX_ONE_HOT:
@@ -60,13 +62,31 @@ class Category(ColumnEncoding):
         table -= np.average(table, axis=1, weights=self.counts)[:, None]
         if not self.counts[-1]:
             table[:, -1] = 0  # training had no rare values to learn from, so unseen means average
-        return _Lookup(self.values, table.astype(np.float32))
+        return table.astype(np.float32)
+
+    @cached_property
+    def _as_written(self) -> "_Lookup":
+        return _Lookup(self.values)
+
+    @cached_property
+    def _as_folded(self) -> "_Lookup | None":
+        """None if spelling told values apart in training."""
+        values = folded(pl.Series(self.values, dtype=pl.String))
+        return None if values.is_duplicated().any() else _Lookup(values.to_list())
+
+    def _positions(self, cells: pl.Series) -> np.ndarray:
+        positions = self._as_written.positions(cells)
+        unknown = np.flatnonzero(positions == len(self.values))
+        if len(unknown) and self._as_folded:
+            respelled = folded(cells.gather(unknown).cast(pl.String))
+            positions[unknown] = self._as_folded.positions(respelled)
+        return positions
 
     def encode(self, cells: pl.Series, out: np.ndarray) -> None:
-        self._lookup.table.take(self._lookup.positions(cells), axis=1, out=out, mode="clip")
+        self._table.take(self._positions(cells), axis=1, out=out, mode="clip")
 
     def drift(self, cells: pl.Series) -> str | None:
-        counts = np.bincount(self._lookup.positions(cells), minlength=len(self.counts))
+        counts = np.bincount(self._positions(cells), minlength=len(self.counts))
         trained, counts = Histogram.of(_pooled(np.array(self.counts))), _pooled(counts)
         if change := trained.change_in_bin(-1, counts):
             return f"has rare or unseen values in {change}"
@@ -76,10 +96,9 @@ class Category(ColumnEncoding):
 
 
 class _Lookup:
-    """The position of each value, and in `table`, [width, values + 1], its encoding."""
+    """The position of each cell among the `values`, or else their number."""
 
-    def __init__(self, values: list[str | None], table: np.ndarray) -> None:
-        self.table = table
+    def __init__(self, values: list[str | None]) -> None:
         self._other = len(values)
         self._positions = {value: i for i, value in enumerate(values)}
         named = [value for value in values if value is not None]

@@ -4,6 +4,7 @@ import csv
 import gzip
 import io
 from collections.abc import Iterable, Iterator, Sequence
+from functools import cached_property
 from itertools import islice
 from typing import TextIO
 
@@ -32,6 +33,8 @@ class TextFile(Grid):
             heads, key=lambda mark: header_fit(heads[mark], keys)
         )
         super().__init__(source, heads[self._separator], keys)
+        # A separator that ends the header adds a column that rows need not have.
+        self._fields = max(i for i, name in enumerate(self.header.names, 1) if name)
         above = _records(io.StringIO(text, newline=""), self._separator)
         titles = list(islice(above, self._header_row))
         self._polars_can_read = (
@@ -42,7 +45,7 @@ class TextFile(Grid):
         )
 
     def batches(self) -> Iterator[pl.DataFrame]:
-        """Read with polars, and from where it gives up, with the slower and more lenient `csv`."""
+        """Read with polars, and from where it fails or is in doubt, with the slower `csv`."""
         names = [str(i) for i in range(len(self.header.names))]
         size, done = max(_MIN_BATCH_ROWS, BATCH_CELLS // len(names)), 0
         if self._polars_can_read:
@@ -59,9 +62,12 @@ class TextFile(Grid):
                     rows = scan.select(pl.len()).collect().item()
                     check_limit(rows, MAX_ROWS, "rows", str(self.path))
                 for batch in scan.collect_batches(chunk_size=size):
+                    if batch.to_series(self._fields - 1).has_nulls() and self._has_short_lines:
+                        break
                     yield batch
                     done += batch.height
-                return
+                else:
+                    return
             except pl.exceptions.PolarsError:
                 pass
         rest = islice(self._rows(), done, None)
@@ -70,6 +76,16 @@ class TextFile(Grid):
             frame = pl.DataFrame(columns, schema=dict.fromkeys(names, pl.String))
             yield frame.select(pl.all().replace("", None))
 
+    @cached_property
+    def _has_short_lines(self) -> bool:
+        """Whether some row may lack fields, which polars would read as empty ones."""
+        line = pl.col("line")
+        unquoted = line.str.replace_all('"[^"]*"', "")
+        short = unquoted.str.count_matches(self._separator, literal=True) < self._fields - 1
+        lines = pl.scan_lines(self.path, glob=False).slice(self._header_row + 1)
+        doubtful = (short & line.str.contains(r"\S")) | unquoted.str.contains('"', literal=True)
+        return bool(lines.select(doubtful.any()).collect(engine="streaming").item())
+
     def _rows(self) -> Iterator[list[str]]:
         width, number = len(self.header.names), self._header_row + 1
         with self._open() as stream:
@@ -77,20 +93,25 @@ class TextFile(Grid):
             try:
                 for row in islice(records, number, None):
                     number += 1
-                    if len(row) > width and filled(row[width:]):
-                        raise DataError(
-                            "a row has more fields than the header",
-                            f"{self.path}, row {number}: {len(row)} fields for {width} columns; "
-                            f"put quotes around values that hold {self._separator!r}",
-                        )
                     if row and row[-1].endswith(_END):
                         if row == [_END]:
                             return
                         raise csv.Error
+                    if len(row) != width:
+                        self._check_length(row, number)
                     yield row[:width] + [""] * (width - len(row))
             except csv.Error:
                 where = f"{self.path}, near row {number}"
                 raise DataError("a quote is not closed, or a field is too long", where) from None
+
+    def _check_length(self, row: list[str], number: int) -> None:
+        where = f"{self.path}, row {number}: {len(row)} fields for {self._fields} columns"
+        if filled(row[len(self.header.names) :]):
+            advice = f"put quotes around values that hold {self._separator!r}"
+            raise DataError("a row has more fields than the header", f"{where}; {advice}")
+        if len(row) < self._fields and filled(row):
+            advice = f"unless the file is cut off, give each empty value its {self._separator!r}"
+            raise DataError("a row has fewer fields than the header", f"{where}; {advice}")
 
     def _open(self) -> TextIO:
         path, encoding = self.source.data, self.source.encoding

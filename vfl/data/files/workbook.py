@@ -1,5 +1,6 @@
 """The sheet of an xlsx workbook that holds the table."""
 
+import logging
 import zipfile
 from collections.abc import Iterator, Sequence
 
@@ -12,6 +13,9 @@ from vfl.data.files.grid import Grid
 from vfl.data.header import SEARCHED_ROWS, header_fit
 from vfl.data.limits import MAX_WORKBOOK_BYTES, check_limit
 from vfl.errors import DataError
+
+# It warns of every empty column.
+logging.getLogger("fastexcel.types.dtype").setLevel(logging.ERROR)
 
 
 class Workbook(Grid):

@@ -104,7 +104,24 @@ def test_columns_that_tell_nothing_are_left_out():
     )
     preprocessor = fit(frame)
     assert preprocessor.types == {}
-    assert Features(frame, preprocessor, np.arange(100)).take(np.arange(5)).shape == (5, 0)
+    assert preprocessor.left_out(frame)[0].endswith("'no dates', 'one word', 'names'")
+    for table in (frame, pl.DataFrame(height=100)):
+        features = Features(table, preprocessor, np.arange(100))
+        assert features.take(np.arange(2)).tolist() == [[0], [0]]
+
+
+@pytest.mark.parametrize("rows", [1, 300])
+def test_a_later_spelling_is_the_trained_value(rows):
+    def same(trained, first, second):
+        preprocessor = fit(pl.DataFrame({"x": trained}))
+        later = pl.DataFrame({"x": [first, second] * rows}, {"x": pl.Categorical})
+        return np.array_equal(*preprocessor.transform(later)[:2])
+
+    towns = ["St John's", "Bonn", None]
+    assert same(towns, "St John's", "ST JOHN\u2019S")
+    assert not same(towns, "St John's", "St Johns")
+    assert not same(towns, None, "St Johns")
+    assert same(["aB", "Ab", "cd"], "CD", "unseen")
 
 
 def test_many_categories_stay_apart_in_few_columns():
@@ -144,7 +161,7 @@ def test_no_false_alarms():
         (pl.col("amount") * 100, "column 'amount' has other values"),
         (pl.lit(None, pl.Int8).alias("amount"), "column 'amount' is missing in 100% of rows"),
         (~pl.col("flag"), "column 'flag' has other values"),
-        (pl.col("shop").str.to_uppercase(), "column 'shop' has rare or unseen values"),
+        (pl.col("shop") + "b", "column 'shop' has rare or unseen values"),
         (pl.lit("red").alias("colour"), "column 'colour' has another mix"),
         (pl.lit(None, pl.Datetime).alias("when"), "column 'when' is missing"),
         (pl.col("photo") + 2, "column 'photo' has other content"),

@@ -40,10 +40,14 @@ def _dataset(
     rows, columns = len(table.ids), table.features.width + len(config.datasets[name].encoders)
     yield Finding("data", f"{name}: {rows:,} rows, {columns:,} columns")
     if isinstance(config, ClientConfig):
-        encoded = config.datasets[name].encoders
-        width = 0 if encoded else Preprocessor.fit(table.features, np.arange(rows)).width
-        if not encoded and not width:
-            raise DataError(f"{name} has no column that a model could use")
+        width = 0
+        if not config.datasets[name].encoders:
+            preprocessor = Preprocessor.fit(table.features, np.arange(rows))
+            if not preprocessor.encodings:
+                raise DataError(f"{name} has no column that a model could use")
+            for warning in preprocessor.left_out(table.features):
+                yield Finding("data", f"{name}: {warning}", "warning")
+            width = preprocessor.width
         exposed, scored = len(exposed_hashes(ledgers)), len(RowJournal(ledgers))
         bits = len(disclosed_hashes(ledgers))
         spent_rows = f"{exposed:,} rows exposed in training, {scored:,} scored"

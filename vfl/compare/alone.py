@@ -40,7 +40,7 @@ def label_owner_alone(experiment: Experiment, clients: Iterable[str]) -> tuple[R
     started = time.monotonic()
     frame = encoded_rows(owner, table, common, owner.encoders, encoder_cache(local))
     features = Features(frame, Preprocessor.fit(frame, rows.train), np.arange(len(common)))
-    if features.width:
+    if features.preprocessor.encodings:
         # The federation uses the validation rows to stop and calibrate, so this model has them too.
         known = np.concatenate([rows.train, rows.validation])
         test = features.take(rows.test), truth[rows.test]

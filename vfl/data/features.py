@@ -46,6 +46,4 @@ class Features:
             yield self._block(rows[start : start + step])
 
     def _block(self, rows: np.ndarray) -> np.ndarray:
-        if not self.width:
-            return np.empty((len(rows), 0), np.float32)
         return self.preprocessor.transform(self._frame[self._index[rows]])

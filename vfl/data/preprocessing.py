@@ -15,10 +15,14 @@ from vfl.errors import DataError
 _BLOCK_BYTES = 16 * 2**20
 _FIT_ROWS = 1_000_000
 _SAMPLE_ROWS = 100_000
+_NAMED = 10
 
 
 class Preprocessor(BaseModel):
-    """Turns typed columns into float32 inputs. Columns that tell no rows apart are left out."""
+    """Turns typed columns into float32 inputs. Columns that tell no rows apart are left out.
+
+    If that leaves none, there is one input of zeros, since a model needs at least one.
+    """
 
     model_config = ConfigDict(frozen=True, extra="forbid")
 
@@ -44,7 +48,7 @@ class Preprocessor(BaseModel):
 
     @property
     def names(self) -> list[str]:
-        return [name for encoding in self.encodings for name in encoding.names]
+        return [name for encoding in self.encodings for name in encoding.names] or ["nothing"]
 
     @cached_property
     def width(self) -> int:
@@ -53,11 +57,21 @@ class Preprocessor(BaseModel):
     @property
     def block_rows(self) -> int:
         """How many prepared rows fill about 16 MB."""
-        return max(1, _BLOCK_BYTES // (4 * max(1, self.width)))
+        return max(1, _BLOCK_BYTES // (4 * self.width))
+
+    def left_out(self, frame: pl.DataFrame) -> list[str]:
+        """A warning, if some columns of `frame` are not used. It names them: keep it local."""
+        used = {encoding.column for encoding in self.encodings}
+        names = [repr(name) for name in frame.columns if name not in used]
+        more = f" and {len(names) - _NAMED} more" if len(names) > _NAMED else ""
+        reason = "columns that are constant, or whose text hardly repeats, are left out"
+        return [f"{reason}: {', '.join(names[:_NAMED])}{more}"] if names else []
 
     def transform(self, frame: pl.DataFrame) -> np.ndarray:
         """The prepared rows: float32, [rows, width], in C order."""
         columns = self._columns(frame)
+        if not columns:
+            return np.zeros((frame.height, self.width), np.float32)
         prepared = np.empty((frame.height, self.width), np.float32)
         for start in range(0, frame.height, self.block_rows):
             block = prepared[start : start + self.block_rows]

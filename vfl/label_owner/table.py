@@ -58,7 +58,7 @@ def read_labelled(
 def has_columns(dataset: LabelledDataset, table: Table) -> bool:
     """Whether a model would get anything from the table. Names and constants give it nothing."""
     rows = np.arange(0, len(table.ids), max(1, len(table.ids) // _TRIAL_ROWS))
-    return bool(dataset.encoders) or Preprocessor.fit(table.features, rows).width > 0
+    return bool(dataset.encoders or Preprocessor.fit(table.features, rows).encodings)
 
 
 def draw_split(dataset: LabelledDataset, job: Job, table: Table, index: np.ndarray) -> Alignment:

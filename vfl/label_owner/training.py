@@ -8,6 +8,7 @@ from vfl.config.job import Job
 from vfl.config.party import LabelledDataset, OwnerConfig
 from vfl.config.sections import MAX_CUT
 from vfl.data.features import Features
+from vfl.data.preprocessing import Preprocessor
 from vfl.data.table import Table
 from vfl.errors import ConfigError, DataError
 from vfl.label_owner.clustering import cluster
@@ -49,6 +50,8 @@ def train(attempt: Attempt[OwnerConfig]) -> None:
     table, fingerprint = labelled.table, labelled.table.fingerprint()
     holds = has_columns(dataset, table)
     _refuse_unused(dataset, job, holds)
+    if not holds:
+        attempt.warn(*Preprocessor(encodings=[]).left_out(table.features))
     greet(link, attempt.credentials, holds)
     saved = attempt.resume(fingerprint)
 

@@ -22,7 +22,7 @@ from vfl.train.bottom import Bottom
 from vfl.train.clustering import send_all
 from vfl.train.forward import Sender
 from vfl.train.modules import infer
-from vfl.train.record import recorded
+from vfl.train.record import RECORDED_ROWS, recorded
 from vfl.train.trainers import trainer_of
 from vfl.transport.link import Link
 from vfl.transport.session import OWNER
@@ -53,12 +53,12 @@ class Holder(Columns):
     def prepare(self, rows: Alignment) -> Features:
         self.link.enter(PREPARE)
         frame, index = self.encoded(self.link, rows.index, self.dataset.encoders)
-        features = Features(frame, Preprocessor.fit(frame, index[rows.train]), index)
-        if not features.width:
-            raise DataError(
-                "it has no column that varies among the training rows",
-                "a label owner can train without columns of its own by setting `include: []`",
-            )
+        preprocessor = Preprocessor.fit(frame, index[rows.train])
+        # The label owner took its seat before ids were matched, and needs no columns to do its job.
+        if not preprocessor.encodings and self.link.seat != self.link.session.own_columns:
+            raise DataError("it has no column that varies among the training rows")
+        self.attempt.warn(*preprocessor.left_out(frame))
+        features = Features(frame, preprocessor, index)
         return self.noisy(features, rows.index, self.dataset.noise)
 
     def fit(self, features: Features, rows: Alignment, saved: Checkpoints) -> tuple[Part, Arrays]:
@@ -89,7 +89,7 @@ class Holder(Columns):
 
         record = sender.record(rows.validation)
         if shown is not None:  # the audit should judge the rows that a solver showed most of
-            more = record["features"] @ shown.T.astype(np.float32)
+            more = features.take(rows.validation[:RECORDED_ROWS]) @ shown.T.astype(np.float32)
             record["activations"] = np.hstack([record["activations"], more])
         record["rows"] = np.array([len(exposed), len(rows.index), len(self.table.ids)])
         if job.trains:

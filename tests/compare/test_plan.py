@@ -75,6 +75,13 @@ def test_baselines_change_only_what_they_are_about():
     assert found["only b.2"].clients == ("b.2",)
 
 
+def test_a_baseline_that_needs_no_epsilon_drops_it():
+    random = {"select.method": "random", "privacy.label_epsilon": 2}
+    assert not experiments(set=random, baselines=["zero-steps"])["zero-steps"].trains
+    frozen = {"recipe": "accurate", "train.steps": 0, "privacy.label_epsilon": 2}
+    assert not experiments(set=frozen, baselines=["random"])["random"].uses_labels_in_messages
+
+
 @pytest.mark.parametrize("recipe", ["coreset", "accurate", "one-shot", "paper", "plain"])
 def test_every_baseline_can_be_derived_from_every_recipe(recipe):
     names = ["random", "rotating", "equal-bytes", "signatures", "zero-steps", "label-owner-alone"]

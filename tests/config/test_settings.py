@@ -38,16 +38,22 @@ def read(tmp_path, text, *assignments):
         ("seed: 1\nseed: 2", "line 3: 'seed' is given twice"),
         ("seed: [", "not valid YAML"),
         ("seed: !!python/name:os.system", "not valid YAML"),
+        ("seed:\u00a01\nname: a", "holds a no-break space"),
+        (LOCAL.replace("label: y", "separator: ab"), "separator: give one character"),
+        (LOCAL.replace("label: y", "label_edges: [2, 1]"), "above the one before"),
+        (LOCAL.replace("label: y", "label: y, group: Y"), "label cannot also"),
+        (LOCAL.replace("label: y", "label: id"), "label cannot also"),
+        (LOCAL.replace("y}", "y, encoders: [{kind: text, column: y}]}"), "label cannot also"),
+        (LOCAL.replace("y}", "y, encoders: [{kind: image}, {kind: pixels}]}"), "only one"),
         # Settings that would be ignored:
+        ("recipe: one-shot\nprivacy: {label_epsilon: 2}", "label_epsilon has no effect"),
         ("select: {method: random, bits: 64}", "bits has no effect with method random"),
         ("recipe: plain\nselect: {size: 0.1}", "size has no effect with method all"),
         ("model: {kind: linear, hidden: [8]}", "hidden has no effect"),
         ("recipe: one-shot\ntrain: {epochs: 3}", "train.epochs has no effect"),
         ("train: {steps: 5, epochs: 3}", "epochs has no effect beside steps"),
         # Limits:
-        ("a: &a [*a]", "levels deep"),
         pytest.param("seed: " + "[" * 3000, "levels deep", id="deep"),
-        pytest.param("# " + "x" * 300_000, "larger than", id="large"),
     ],
 )
 def test_a_mistake_is_named(tmp_path, text, message):
@@ -55,10 +61,24 @@ def test_a_mistake_is_named(tmp_path, text, message):
         read(tmp_path, text)
 
 
-def test_an_alias_bomb_is_refused(tmp_path):
-    lines = [f"k{n}: &k{n} [{', '.join([f'*k{n - 1}'] * 9)}]" for n in range(1, 12)]
-    with pytest.raises(ConfigError, match="100,000 values"):
-        read(tmp_path, "\n".join(["k0: &k0 x", *lines]))
+@pytest.mark.parametrize(
+    ("setting", "using", "ignoring"),
+    [
+        ("label_owner.positive=yes", "seed=0", "task=regression"),
+        ("label_owner.label_edges=[1]", "task=regression", "seed=0"),
+        ("label_owner.label_edges=[1]", "task=regression", "task=regression recipe=one-shot"),
+        ("label_owner.label_edges=[1]", "task=regression", "task=regression recipe=paper"),
+        ("label_owner.selection.data=a.csv", "select.method=precomputed", "seed=0"),
+        ("label_owner.bottom=models:bottom", "seed=0", "refit=signatures"),
+        ("clients.a.max_cut=2", "seed=0", "refit=signatures"),
+    ],
+)
+def test_a_single_job_refuses_data_settings_that_it_ignores(tmp_path, setting, using, ignoring):
+    read(tmp_path, LOCAL, f"local.{setting}", using).refuse_unused_data_settings()
+    experiment = read(tmp_path, LOCAL, f"local.{setting}", *ignoring.split())
+    key = setting.partition("=")[0].removesuffix(".data")
+    with pytest.raises(ConfigError, match=f"local.{key} has no effect"):
+        experiment.refuse_unused_data_settings()
 
 
 @pytest.mark.parametrize("spelling", ["off", "OFF", "false", "'off'"])

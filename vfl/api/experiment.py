@@ -57,6 +57,7 @@ class Experiment:
         """Train with all daemons on this machine, into the new folder `out`."""
         folder = fresh_folder("runs/run") if out is None else Path(out)
         experiment, frames = self._resolve(folder.absolute())
+        experiment.refuse_unused_data_settings()
         with launching(launcher) as started, job_progress(progress) as show:
             report = train(experiment, folder, started, show, frames=frames)
         for warning in report["warnings"]:

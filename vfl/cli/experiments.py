@@ -24,6 +24,7 @@ def _run(launcher: Launcher, path: Path, assignments: Sequence[str], out: Path |
         typer.echo(", ".join(f"{name} (pid {pid})" for name, pid in pids.items()), err=True)
 
     experiment = load(Experiment, path, parse_assignments(assignments))
+    experiment.refuse_unused_data_settings()
     out = out or fresh_folder("runs/run")
     with job_progress() as show:
         report = train(experiment, out, launcher, show, started)

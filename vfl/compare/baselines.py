@@ -28,10 +28,13 @@ class Derived:
 
 def derive(baseline: Baseline, reference: Experiment) -> list[Derived]:
     clients = list(reference.clients or local_data(reference).clients)
+    # A job in which labels shape no message refuses an epsilon.
+    blind = {} if reference.epsilon is None else {"privacy": None}
     match baseline:
         case "random" | "rotating":
             # The reference's refit is kept unless it is the one that leans on signatures.
-            fit = _UNPROTECTED if reference.refit in ("selected", "signatures") else {}
+            kept = {} if reference.trains else blind
+            fit = _UNPROTECTED if reference.refit in ("selected", "signatures") else kept
             select = {"select": None, "select.method": baseline}
             return [Derived(baseline, {**select, "select.size": reference.select.size, **fit})]
         case "equal-bytes":
@@ -46,7 +49,8 @@ def derive(baseline: Baseline, reference: Experiment) -> list[Derived]:
             return [Derived(baseline, {**hacore, **_untrained(reference), **unsent})]
         case "zero-steps":
             refit = {"refit": "selected"} if reference.refit == "none" else {}
-            return [Derived(baseline, {**_untrained(reference), "train.steps": 0, **refit})]
+            changes = {**_untrained(reference), "train.steps": 0, **refit}
+            return [Derived(baseline, changes | ({} if reference.select.reads_labels else blind))]
         case "label-owner-alone":
             if reference.task == "clustering":
                 raise ConfigError(f"baselines: {baseline} needs labels to predict")

@@ -1,5 +1,6 @@
 """An experiment: a job, and where `vfl run` finds each party's data on this machine."""
 
+from collections.abc import Iterator
 from typing import Self
 
 from pydantic import Field, model_validator
@@ -7,6 +8,7 @@ from pydantic import Field, model_validator
 from vfl.config.base import LocalPath, Name, Settings, suggestion
 from vfl.config.job import MAX_CLIENTS, Job
 from vfl.config.party import Dataset, LabelledDataset
+from vfl.errors import ConfigError
 
 LOCAL_SERVER = "server"
 LOCAL_OWNER = "label_owner"
@@ -39,6 +41,28 @@ class Experiment(Job):
                 hint = suggestion(name, self.local.clients)
                 raise ValueError(f"clients: {name!r} is not in local.clients; {hint}")
         return self
+
+    def refuse_unused_data_settings(self) -> None:
+        """For a single job. Data sets that serve many jobs may hold what only some of them use."""
+        if self.local is None:
+            return
+        clients = {f"clients.{name}": dataset for name, dataset in self.local.clients.items()}
+        for party, dataset in {LOCAL_OWNER: self.local.label_owner, **clients}.items():
+            for key, when in self._unused_data_settings():
+                try:
+                    dataset.refuse([key], when, f"local.{party}.")
+                except ValueError as error:
+                    raise ConfigError(str(error)) from None
+
+    def _unused_data_settings(self) -> Iterator[tuple[str, str]]:
+        if self.task != "classification":
+            yield "positive", f"in {self.task}"
+        if self.task != "regression" or self.epsilon is None or not self.uses_labels_in_messages:
+            yield "label_edges", "when no quantity is randomised"
+        if self.select.method != "precomputed":
+            yield "selection", f"with method {self.select.method}"
+        if not self.predicts_from_activations:
+            yield from ((key, "when no activations are sent") for key in ("bottom", "max_cut"))
 
     @property
     def job(self) -> Job:

@@ -93,6 +93,8 @@ class Job(Common):
                 "`refit: none` would keep a model that has seen only randomised labels; "
                 "choose a refit, or set privacy.label_epsilon to off"
             )
+        if self.epsilon is not None and not self.uses_labels_in_messages:
+            self.privacy.refuse(["label_epsilon"], "when labels shape no message", "privacy.")
         if self.refit == "selected" and method in ("none", "rotating"):
             raise ValueError(f"`refit: selected` needs a fixed selection, which {method} is not")
         if self.refit == "signatures" and method != "hacore":
@@ -123,6 +125,7 @@ class Job(Common):
         if self.model.clusters is None:
             raise ValueError("clustering needs the number of clusters in model.clusters")
         self.model.refuse(["kind", "hidden", "penalty"], "in clustering", "model.")
+        self.select.refuse(["budget"], "in clustering, which has no classes", "select.")
         if self.refit != "none" or self.epsilon is not None:
             raise ValueError("clustering uses no labels, so it has no refit and no label_epsilon")
         if self.codec != "float32":
@@ -149,8 +152,7 @@ class Job(Common):
 
     @property
     def uses_labels_in_messages(self) -> bool:
-        blind = self.select.method in ("none", "random", "rotating", "all", "lewis")
-        return self.task != "clustering" and (self.trains or not blind)
+        return self.task != "clustering" and (self.trains or self.select.reads_labels)
 
     @property
     def clusters(self) -> int:

@@ -9,7 +9,7 @@ import yaml
 from pydantic import BaseModel, ValidationError
 from pydantic_core import ErrorDetails
 
-from vfl.config.base import suggestion
+from vfl.config.base import NAME_PATTERN, suggestion
 from vfl.errors import ConfigError
 
 MAX_YAML_BYTES = 256 * 1024
@@ -54,13 +54,15 @@ def _check_tree(root: yaml.Node) -> None:
         pending.extend((child, depth + 1) for child in children)
 
 
-def _parse(text: str | bytes, origin: str) -> Any:
+def _parse(text: bytes, origin: str) -> Any:
     try:
         return yaml.load(text, _Loader)
     except RecursionError:
         raise ConfigError(f"{origin} is over {MAX_DEPTH} levels deep") from None
     except (yaml.YAMLError, ValueError) as error:
-        raise ConfigError(f"{origin} is not valid YAML", str(error)) from None
+        # Text copied from a web page has these, and they look like spaces.
+        hint = "; it holds a no-break space" if "\N{NO-BREAK SPACE}".encode() in text else ""
+        raise ConfigError(f"{origin} is not valid YAML{hint}", str(error)) from None
 
 
 def read_yaml(path: Path) -> dict[str, Any]:
@@ -102,7 +104,7 @@ def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:
         key, equals, value = assignment.partition("=")
         if not equals or not key.strip():
             raise ConfigError(f"--set takes dotted.key=value, not {assignment!r}")
-        changes[key.strip()] = _parse(value, f"the value of {key}")
+        changes[key.strip()] = _parse(value.encode(errors="surrogateescape"), f"the value of {key}")
     return changes
 
 
@@ -135,7 +137,7 @@ def _describe(problem: ErrorDetails, values: Any) -> str:
         text = str(problem["ctx"]["error"])
     elif problem["type"] == "model_type":
         text = f"expected `key: value` settings, not {given!r}"
-    elif problem["type"] == "string_pattern_mismatch" and problem["ctx"]["pattern"][:2] == "^[":
+    elif problem["type"] == "string_pattern_mismatch" and problem["ctx"]["pattern"] == NAME_PATTERN:
         text = f"{given!r} is not a name of up to 64 letters, digits, '.', '-' and '_'"
     else:
         text = f"{problem['msg'][0].lower()}{problem['msg'][1:]}, not {given!r}"

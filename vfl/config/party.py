@@ -4,7 +4,7 @@ import os
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, ValidationInfo, model_validator
+from pydantic import AfterValidator, Field, ValidationInfo, field_validator, model_validator
 
 from vfl.config.address import Address, Endpoint
 from vfl.config.base import LocalPath, Name, Settings, beside_file
@@ -12,7 +12,7 @@ from vfl.config.encoder import EncoderSettings
 from vfl.config.roster import Role
 from vfl.config.sections import MAX_CUT, AlignMethod, Epsilon, Placement
 from vfl.config.select import PrecomputedRows
-from vfl.config.source import Source
+from vfl.config.source import Source, folded_name
 from vfl.learning.defaults import SIGNATURE_BITS
 
 
@@ -36,6 +36,12 @@ class Dataset(Source):
     """The most activations per row that this party sends, whatever the job asks."""
     noise: float = Field(0, ge=0)
     """The standard deviation of noise added to the prepared columns, whose own is at most 1."""
+
+    @model_validator(mode="after")
+    def _one_encoder_a_column(self) -> Self:
+        if len({encoder.column for encoder in self.encoders}) < len(self.encoders):
+            raise ValueError("encoders: a column can have only one")
+        return self
 
 
 class LabelledDataset(Dataset):
@@ -61,6 +67,22 @@ class LabelledDataset(Dataset):
         if sum(column is not None for column in (self.group, self.time, self.part)) > 1:
             raise ValueError("give only one of group, time and part")
         return self
+
+    @model_validator(mode="after")
+    def _label_has_no_other_use(self) -> Self:
+        """Ids, the split and features all shape messages without the labels' protection."""
+        encoded = (encoder.column for encoder in self.encoders)
+        others = (*self.id_columns, self.group, self.time, self.part, *encoded)
+        if self.label and folded_name(self.label) in (folded_name(n) for n in others if n):
+            raise ValueError("the label cannot also be an id, decide the split or be encoded")
+        return self
+
+    @field_validator("label_edges")
+    @classmethod
+    def _rising(cls, edges: tuple[float, ...] | None) -> tuple[float, ...] | None:
+        if edges and list(edges) != sorted(set(edges)):
+            raise ValueError("each edge must be above the one before")
+        return edges
 
 
 class Policy(Settings):

@@ -93,6 +93,10 @@ class Select(Settings):
         """What a policy must list: a plug-in runs code, and TreeCSS describes every row."""
         return "treecss" if self.method == "treecss" else self.plugin
 
+    @property
+    def reads_labels(self) -> bool:
+        return self.method not in ("none", "random", "rotating", "all", "lewis")
+
     def rows(self, training_rows: int) -> int:
         """The most rows that may be selected."""
         if self.method in ("all", "none"):

@@ -1,5 +1,6 @@
 """Where a party's table is, and how to read it."""
 
+import unicodedata
 from pathlib import Path
 from typing import Annotated, Literal, Self
 
@@ -18,6 +19,15 @@ def file_format(path: Path) -> FileFormat:
     if suffix in (".parquet", ".parq", ".pq") or path.is_dir():
         return "parquet"
     return "workbook" if suffix in (".xlsx", ".xlsm") else "text"
+
+
+def tidy_name(name: str) -> str:
+    return " ".join(unicodedata.normalize("NFC", name).split())
+
+
+def folded_name(name: str) -> str:
+    """Equal for all the ways to name one column."""
+    return tidy_name(name).casefold()
 
 
 class Source(Settings):
@@ -39,7 +49,7 @@ class Source(Settings):
     encoding: str = "utf-8"
     """The encoding of a text file, such as cp1252 or utf-16. It is never guessed."""
 
-    separator: Annotated[str, Field(pattern=r'^[^"\r\n[:^ascii:]]$')] | None = None
+    separator: str | None = None
     """The character between fields. Left out: the comma, semicolon, tab or bar in the header."""
 
     decimal: Literal[".", ","] | None = None
@@ -63,6 +73,13 @@ class Source(Settings):
         except LookupError:
             raise ValueError(f"unknown encoding {name!r}; try utf-8, cp1252 or utf-16") from None
         return name
+
+    @field_validator("separator")
+    @classmethod
+    def _one_character(cls, mark: str | None) -> str | None:
+        if mark is not None and (len(mark) != 1 or not mark.isascii() or mark in '"\r\n'):
+            raise ValueError(f'give one character, such as ";" or "\\t", not {mark!r}')
+        return mark
 
     @model_validator(mode="after")
     def _every_option_applies(self) -> Self:

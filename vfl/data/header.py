@@ -1,12 +1,12 @@
 """Finding the header below any title, and columns in it whatever their case or padding."""
 
 import re
-import unicodedata
 from collections import defaultdict
 from collections.abc import Sequence
 from pathlib import Path
 
 from vfl.config.base import suggestion
+from vfl.config.source import folded_name, tidy_name
 from vfl.data.limits import MAX_COLUMNS, check_limit
 from vfl.errors import DataError
 
@@ -18,21 +18,13 @@ _ROW_NUMBERS = re.compile(r"Unnamed: 0|__index_level_0__")
 _PATTERN = re.compile(r"\*|\^.*\$")
 
 
-def _tidy(name: str) -> str:
-    return " ".join(unicodedata.normalize("NFC", name).split())
-
-
-def _fold(name: str) -> str:
-    return _tidy(name).casefold()
-
-
 def filled(row: Sequence[str]) -> int:
     return sum(bool(cell.strip()) for cell in row)
 
 
 def holds(row: Sequence[str], names: Sequence[str]) -> bool:
-    line = _fold(" ".join(row))  # rules out most rows without folding each of their cells
-    return all(name in line and name in map(_fold, row) for name in map(_fold, names))
+    line = folded_name(" ".join(row))  # rules out most rows without folding each of their cells
+    return all(name in line and name in map(folded_name, row) for name in map(folded_name, names))
 
 
 def find_header(rows: Sequence[Sequence[str]], keys: Sequence[str]) -> int:
@@ -56,10 +48,10 @@ class Header:
     def __init__(self, path: Path, cells: Sequence[str]) -> None:
         check_limit(len(cells), MAX_COLUMNS, "columns", str(path))
         self._path = path
-        self.names = [_tidy(cell) for cell in cells]
+        self.names = [tidy_name(cell) for cell in cells]
         self._positions: dict[str, list[int]] = defaultdict(list)
         for position, name in enumerate(self.names):
-            self._positions[_fold(name)].append(position)
+            self._positions[folded_name(name)].append(position)
 
     @property
     def named(self) -> list[int]:
@@ -68,8 +60,8 @@ class Header:
 
     def matches(self, name: str) -> list[int]:
         """The columns spelled exactly so, or else those that differ only in case."""
-        similar = self._positions.get(_fold(name), [])
-        return [i for i in similar if self.names[i] == _tidy(name)] or similar
+        similar = self._positions.get(folded_name(name), [])
+        return [i for i in similar if self.names[i] == tidy_name(name)] or similar
 
     def find(self, name: str, role: str = "a column") -> int:
         matches = self.matches(name)

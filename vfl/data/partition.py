@@ -5,14 +5,14 @@ import math
 from collections.abc import Mapping, Sequence
 from itertools import pairwise
 from pathlib import Path
-from typing import Any, Literal
+from typing import Any, Literal, get_args
 
 import numpy as np
 import polars as pl
-from pydantic import TypeAdapter, ValidationError
 
-from vfl.config.base import Name, suggestion
-from vfl.config.experiment import LOCAL_OWNER
+from vfl.config.base import suggestion
+from vfl.config.experiment import LOCAL_OWNER, Local
+from vfl.config.job import Task
 from vfl.config.loading import validate
 from vfl.config.source import Source
 from vfl.data.experiment_files import write_experiment
@@ -26,8 +26,6 @@ log = logging.getLogger(__name__)
 
 Cut = Literal["ranges", "random", "dirichlet"]
 
-_CUTS = ("ranges", "random", "dirichlet")
-_TASKS = ("classification", "regression", "clustering")
 _FEW_CLASSES = 12
 
 
@@ -85,6 +83,7 @@ def partition(
         "label_owner": {**dataset(LOCAL_OWNER), "label": label},
         "clients": {name: dataset(name) for name in shares},
     }
+    validate(Local, local, "the parties")
     comment = "One table, cut by column between the parties below."
     return write_experiment(out, tables, {"task": task, "local": local}, comment)
 
@@ -92,19 +91,13 @@ def partition(
 def _check_settings(
     named: Mapping[str, list[str]], by: str, alpha: float, seed: int, task: str | None
 ) -> None:
-    if by not in _CUTS:
-        raise ConfigError(f"unknown way to split {by!r}; {suggestion(by, _CUTS)}")
-    if task is not None and task not in _TASKS:
-        raise ConfigError(f"unknown task {task!r}; {suggestion(task, _TASKS)}")
+    if by not in get_args(Cut):
+        raise ConfigError(f"unknown way to split {by!r}; {suggestion(by, get_args(Cut))}")
+    if task is not None and task not in get_args(Task):
+        raise ConfigError(f"unknown task {task!r}; {suggestion(task, get_args(Task))}")
     if not 0 < alpha < math.inf or seed < 0:
         raise ConfigError("alpha must be above 0, and the seed at least 0")
     for party, share in named.items():
-        try:
-            TypeAdapter(Name).validate_python(party)
-        except ValidationError:
-            raise ConfigError(
-                f"{party!r} is not a party name: use letters, digits, _ and -"
-            ) from None
         if not share and party != LOCAL_OWNER:
             raise ConfigError(f"{party} is given no columns")
 

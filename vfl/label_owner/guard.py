@@ -25,11 +25,8 @@ class LabelGuard:
         self._state, self._job, self.dataset = state, job, dataset
         budget = config.policy.label_epsilon
         self._ledger = LabelLedger(state.ledger(job.dataset), None if budget == "off" else budget)
-        edges = dataset.label_edges
-        if edges and job.task != "regression":
+        if dataset.label_edges and job.task == "classification":
             raise ConfigError("label_edges apply only to regression")
-        if edges and list(edges) != sorted(set(edges)):
-            raise ConfigError("label_edges must rise")
         if job.uses_labels_in_messages:
             # Which classes occur is known only after matching; until then any earlier ones may.
             stem = self._setting(None).removesuffix("null]")

@@ -1,9 +1,12 @@
 """Runs one of the three daemons as this process, until a signal stops it."""
 
 import logging
+import os
 import signal
+import sys
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import Protocol
 
@@ -54,9 +57,20 @@ def build(role: Role, path: Path, listening: Callable[[int], None] | None = None
     return LabelOwner(load(OwnerConfig, path))
 
 
+def _let_threads_finish() -> None:
+    """Keep a thread that wakes from displacing the one whose interpreter lock it then waits for.
+
+    Threads started later inherit the policy. One that the operator chose is left as it is.
+    """
+    if sys.platform == "linux" and os.sched_getscheduler(0) == os.SCHED_OTHER:
+        with suppress(OSError):  # a sandbox may forbid it
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
+
+
 def serve(role: Role, path: Path, listening: Callable[[int], None] | None = None) -> None:
     daemon = build(role, path, listening)
     start_logging(daemon.credentials.me.name, daemon.config.log)
+    _let_threads_finish()
     threadpool_limits(daemon.config.threads, user_api="blas")
     if role == "label_owner":  # only it runs threaded kernels, and a server imports no numba
         from vfl.maths.kernels import limit_threads

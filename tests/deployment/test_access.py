@@ -17,7 +17,7 @@ from vfl.errors import ConfigError, ExitCode, ProtocolError, RefusedError
 from vfl.storage.files import write_yaml
 from vfl.transport.authority import serial_of
 from vfl.transport.channels import MAX_ENVELOPE_BYTES, dial
-from vfl.transport.link import CHUNK_BYTES
+from vfl.transport.envelope import CHUNK_BYTES, Frame, unwrap, wrap
 from vfl.transport.remote import job_message, training_message
 from vfl.wire import federation_pb2 as wire
 from vfl.wire.jobs_pb2 import JobId, JobStatus, SurveyRequest
@@ -69,7 +69,8 @@ def stream(running, name):
     outbox = SimpleQueue()
     with dial(f"127.0.0.1:{running.port}", running.credentials(name)) as channel:
         attend = channel.stream_stream(
-            "/vfl.Federation/Attend", response_deserializer=wire.Downstream.FromString
+            "/vfl.Federation/Attend",
+            response_deserializer=lambda data: unwrap(data, wire.Downstream)[0],
         )
         try:
             yield attend(iter(outbox.get, None), timeout=30), outbox.put
@@ -188,7 +189,7 @@ def test_a_second_process_does_not_displace_a_working_one(running):
 
 
 def frame(**fields):
-    return {"frames": [wire.Frame(**{"source": 3, "target": 1, **fields})]}
+    return {"frames": [Frame(3, 1, 0, 0, False, False, b"")._replace(**fields)]}
 
 
 BAD_MESSAGES = {
@@ -209,7 +210,8 @@ def test_forged_malformed_and_oversized_messages_end_only_the_job(running):
         for words, fields in BAD_MESSAGES.items():
             job_id = running.submit(**QUICK)
             session = next(message.session for message in call if message.HasField("start"))
-            send(wire.Upstream(session=session, **fields).SerializeToString())
+            news = {key: value for key, value in fields.items() if key != "frames"}
+            send(wrap(wire.Upstream(session=session, **news), fields.get("frames", ())))
             outcome = running.end(job_id).outcome
             assert outcome.code == ExitCode.INTERNAL
             assert words in outcome.cause and "c1" in outcome.cause

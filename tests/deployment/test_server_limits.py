@@ -9,15 +9,16 @@ from vfl.daemons import build
 from vfl.errors import ConfigError, ProtocolError
 from vfl.server import relay
 from vfl.server.line import Line
+from vfl.transport.envelope import Frame
 from vfl.transport.session import OWNER, Session
-from vfl.wire.federation_pb2 import Frame, Start
+from vfl.wire.federation_pb2 import Start
 
 
 def test_a_slow_reader_cannot_be_made_to_fill_the_servers_memory(monkeypatch):
     monkeypatch.setattr(relay, "MAX_UNREAD_BYTES", 2_500)
     session = Session(1, Start(parties=["server", "owner", "slow"]), lambda _: None)
     carrier = relay.Relay(session, [Line("owner", None), Line("slow", None)], Mock())
-    frame = Frame(source=OWNER, target=2, payload=bytes(1_000))
+    frame = Frame(OWNER, 2, 0, 0, False, False, bytes(1_000))
     for _ in range(3):
         carrier.route(OWNER, [frame])
     with pytest.raises(ProtocolError, match="more than slow can take"):

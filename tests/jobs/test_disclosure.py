@@ -12,12 +12,12 @@ from vfl.labels.target import Target
 from vfl.maths.hamming import from_columns, to_bits
 from vfl.party.part import Part
 from vfl.server.relay import Relay
+from vfl.train.wire import Activations, Gradients
 from vfl.transport.mix import HolderMix, OwnerMix
 from vfl.transport.session import FIRST_CLIENT, OWNER, SERVER
 from vfl.wire.align_pb2 import MatchKey
 from vfl.wire.federation_pb2 import REFIT, SELECT, TRAIN
 from vfl.wire.select_pb2 import MixKey
-from vfl.wire.train_pb2 import Activations, Gradients
 
 
 @pytest.fixture(scope="module")

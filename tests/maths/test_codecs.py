@@ -29,7 +29,6 @@ def test_error_is_within_half_a_level_at_any_magnitude(codec, rows, width, seed)
     values = rows_of_any_size(rows, width, seed)
     decoded = round_trip(values, codec)
     assert decoded.dtype == np.float32
-    assert decoded.flags.writeable
     assert decoded.flags.c_contiguous
     peaks = np.abs(values).max(axis=1, keepdims=True)
     assert (np.abs(decoded - values) <= TOLERANCE[codec] * peaks).all()

@@ -5,12 +5,12 @@ from tests.methods.pooled import Pooled
 from tests.support import experiment, wait_until
 from vfl.errors import VflError
 from vfl.storage.results import read_report
+from vfl.train.wire import Activations
 from vfl.transport.link import Link
 from vfl.transport.remote import training_message
 from vfl.transport.session import OWNER
 from vfl.wire.select_pb2 import Quota, Scores
 from vfl.wire.solve_pb2 import Atoms, Centres, Round, SquaredLengths
-from vfl.wire.train_pb2 import Activations
 
 RIDGE = {"recipe": "paper", "model": {"kind": "linear", "penalty": 3}}
 KMEANS = {"task": "clustering", "model": {"clusters": 3}}

@@ -12,11 +12,12 @@ from vfl.server.meter import Meter
 from vfl.server.relay import Relay
 from vfl.transport import session as sessions
 from vfl.transport.channels import MAX_ENVELOPE_BYTES
-from vfl.transport.link import CHUNK_BYTES, Link
+from vfl.transport.envelope import CHUNK_BYTES, Frame, unwrap, wrap
+from vfl.transport.link import Link
 from vfl.transport.packing import pack_array, pack_rows, unpack_array, unpack_rows
 from vfl.transport.sealing import Seal
 from vfl.transport.session import FIRST_CLIENT, OWNER, Session
-from vfl.wire.federation_pb2 import Frame, Job, Start
+from vfl.wire.federation_pb2 import Downstream, Job, Start, Upstream
 from vfl.wire.jobs_pb2 import Tally
 from vfl.wire.session_pb2 import Ack, Array, Rows
 
@@ -27,7 +28,7 @@ def pair(start=START):
     """A client's link, the envelopes that it posts, and the label owner's link."""
     posted, links = [], []
     for seat in (FIRST_CLIENT, OWNER):
-        session = Session(1, start, posted.append)
+        session = Session(1, start, lambda *parts: posted.append(wrap(*parts)))
         session.seals[FIRST_CLIENT, OWNER] = Seal(bytes(32))
         links.append(Link(session, seat))
     return links[0], posted, links[1]
@@ -35,7 +36,7 @@ def pair(start=START):
 
 def deliver(posted, link):
     for envelope in posted:
-        for frame in envelope.frames:
+        for frame in unwrap(envelope, Upstream)[1]:
             link.session.deliver(frame)
 
 
@@ -45,21 +46,48 @@ def test_a_message_of_any_size_travels_in_small_envelopes(size):
     values = np.random.default_rng(0).integers(256, size=size, dtype=np.uint8)
     client.send(OWNER, pack_array(values))
     deliver(posted, owner)
-    assert max(envelope.ByteSize() for envelope in posted) < MAX_ENVELOPE_BYTES
+    assert max(map(len, posted)) < MAX_ENVELOPE_BYTES
     np.testing.assert_array_equal(unpack_array(owner.recv(FIRST_CLIENT, Array)), values)
 
 
-@pytest.mark.parametrize("attack", ["alter", "replay", "drop", "truncate"])
+@pytest.mark.parametrize("attack", ["alter", "replay", "drop", "truncate", "relabel"])
 def test_interference_is_noticed(attack):
     client, posted, owner = pair()
     client.send(OWNER, Rows(mask=bytes(CHUNK_BYTES + 100)))
-    first = posted[0].frames[0]
-    if attack == "alter":
-        first.payload = first.payload[:-1] + bytes([first.payload[-1] ^ 1])
-    first.more = attack != "truncate"
+    news, [first] = unwrap(posted[0], Upstream)
+    changes = {
+        "alter": {"payload": bytes([first.payload[0] ^ 1]) + first.payload[1:]},
+        "truncate": {"more": False},
+        "relabel": {"kind": 0},
+    }
+    posted[0] = wrap(news, [first._replace(**changes.get(attack, {}))])
     deliver({"replay": [posted[0], *posted], "drop": posted[1:]}.get(attack, posted), owner)
     with pytest.raises(ProtocolError, match="altered, repeated or dropped"):
         owner.recv(FIRST_CLIENT, Rows)
+
+
+BYTE = st.integers(0, 255)
+FRAMES = st.builds(
+    Frame,
+    BYTE,
+    BYTE,
+    BYTE,
+    st.integers(0, 2**32 - 1),
+    st.booleans(),
+    st.booleans(),
+    st.binary(min_size=2),
+)
+
+
+@settings(derandomize=True, max_examples=50, deadline=None)
+@given(st.integers(0, 2**32 - 1), st.lists(FRAMES, max_size=4))
+def test_an_envelope_round_trips_and_must_be_whole(session, frames):
+    envelope = wrap(Upstream(session=session), frames)
+    assert unwrap(envelope, Upstream) == (Upstream(session=session), frames)
+    assert len(envelope) == len(wrap(Upstream(session=session))) + sum(f.size for f in frames)
+    for broken in (envelope[:-1], envelope + b"x"):
+        with pytest.raises(ProtocolError, match="malformed"):
+            unwrap(broken, Upstream)
 
 
 def test_a_message_of_another_type_is_refused():
@@ -92,9 +120,9 @@ def test_the_relay_gathers_a_step_and_keeps_each_clients_order():
     relay = Relay(Session(1, START, None), lines, Meter(Tally(), Mock()))
     for seat, payload, gather in [(2, b"a1", 1), (2, b"a2", 0), (2, b"a3", 1), (3, b"b1", 1)]:
         assert lines[0].backlog == 0
-        relay.route(seat, [Frame(source=seat, target=OWNER, payload=payload, gather=gather)])
-    envelope = asyncio.run(lines[0].next())
-    assert [frame.payload for frame in envelope.frames] == [b"a1", b"a2", b"b1"]
+        relay.route(seat, [Frame(seat, OWNER, 0, 0, False, gather, payload)])
+    _, frames = unwrap(asyncio.run(lines[0].next()), Downstream)
+    assert [frame.payload for frame in frames] == [b"a1", b"a2", b"b1"]
     assert lines[0].backlog == 0
 
 

@@ -44,12 +44,12 @@ def encode(values: np.ndarray, codec: Codec) -> bytes:
 
 
 def decode(data: bytes, rows: int, width: int, codec: Codec) -> np.ndarray:
-    """Decode to writable float32 values [rows, width]."""
+    """Decode to float32 values [rows, width], which may be a read-only view of `data`."""
     expected = encoded_size(rows, width, codec)
     if len(data) != expected:
         raise ValueError(f"{rows} x {width} {codec} values take {expected} bytes, not {len(data)}")
     if codec == "float32":
-        return np.frombuffer(data, "<f4").astype(np.float32).reshape(rows, width)
+        return np.frombuffer(data, "<f4").reshape(rows, width)
     if codec == "bfloat16":
         return _from_bfloat16(np.frombuffer(data, "<u2")).reshape(rows, width)
     scales = _from_bfloat16(np.frombuffer(data, "<u2", count=rows))

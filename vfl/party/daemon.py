@@ -2,7 +2,7 @@
 
 import logging
 import threading
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from contextlib import suppress
 from queue import SimpleQueue
 from typing import Generic, TypeVar, cast
@@ -30,9 +30,9 @@ from vfl.storage.state import State
 from vfl.train.modules import torch_threads
 from vfl.transport.channels import PROTOCOL, HandshakeError, dial, error_of
 from vfl.transport.credentials import Credentials
-from vfl.transport.session import Session
+from vfl.transport.envelope import ATTEND, Frame, unwrap, wrap
+from vfl.transport.session import Post, Session
 from vfl.wire.federation_pb2 import Downstream, Job, Outcome, Upstream
-from vfl.wire.federation_pb2_grpc import FederationStub
 
 log = logging.getLogger(__name__)
 
@@ -64,7 +64,7 @@ class Daemon(Generic[C]):
         with dial(self.config.server, self.credentials) as channel:
             reported = ""
             while not self._stopping.is_set():
-                error = self._attend(FederationStub(channel))
+                error = self._attend(channel)
                 news = self.connected.is_set() or error.cause != reported
                 self.connected.clear()
                 # Anyone on the network can spoil a handshake, which must not end a proven daemon.
@@ -82,19 +82,24 @@ class Daemon(Generic[C]):
         if self._call:
             self._call.cancel()
 
-    def _attend(self, stub: FederationStub) -> VflError:
+    def _attend(self, channel: grpc.Channel) -> VflError:
         """Hold one stream open, and say why it ended."""
-        outbox: SimpleQueue[Upstream | None] = SimpleQueue()
+        outbox: SimpleQueue[bytes | None] = SimpleQueue()
         error: VflError = UnavailableError("server: it closed the stream")
-        self._call = call = stub.Attend(iter(outbox.get, None))
+        attend: grpc.StreamStreamMultiCallable[bytes, bytes] = channel.stream_stream(ATTEND)
+        self._call = call = attend(iter(outbox.get, None))
+
+        def post(news: Upstream, frames: Sequence[Frame] = ()) -> None:
+            outbox.put(wrap(news, frames))
+
         try:
             if not self._stopping.is_set():
-                for message in call:
-                    self._dispatch(message, outbox.put)
+                for envelope in call:
+                    self._dispatch(*unwrap(envelope, Downstream), post)
         except grpc.RpcError as failure:
             error = error_of(failure)
         except ProtocolError as failure:
-            error = failure
+            error = ProtocolError(f"server: {failure.cause}")
         finally:
             call.cancel()
             outbox.put(None)
@@ -105,7 +110,7 @@ class Daemon(Generic[C]):
             session.abort(reason)
         return error
 
-    def _dispatch(self, message: Downstream, post: Callable[[Upstream], None]) -> None:
+    def _dispatch(self, message: Downstream, frames: list[Frame], post: Post) -> None:
         news, session = message.WhichOneof("news"), self._sessions.get(message.session)
         if news == "admitted":
             if message.admitted != PROTOCOL:
@@ -124,7 +129,7 @@ class Daemon(Generic[C]):
             session.touch()
             self._recheck(session)
         else:
-            for frame in message.frames:
+            for frame in frames:
                 session.deliver(frame)
 
     def _begin(self, session: Session) -> None:

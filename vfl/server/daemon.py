@@ -6,6 +6,7 @@ import threading
 from collections.abc import Callable
 
 import grpc
+import uvloop
 
 from vfl.config.party import ServerConfig
 from vfl.errors import ConfigError
@@ -17,7 +18,6 @@ from vfl.server.services import Federation, Jobs
 from vfl.storage.state import State
 from vfl.transport.channels import SERVER_OPTIONS, server_tls
 from vfl.transport.credentials import Credentials
-from vfl.wire.federation_pb2_grpc import add_FederationServicer_to_server
 from vfl.wire.jobs_pb2_grpc import add_JobsServicer_to_server
 
 log = logging.getLogger(__name__)
@@ -38,7 +38,7 @@ class Server:
     def run(self) -> None:
         """Serve until stopped, or until its own certificate no longer counts."""
         State(self.config.state).secret  # noqa: B018 - a folder that cannot be written fails now
-        asyncio.run(self._serve())
+        uvloop.run(self._serve())
 
     def stop(self) -> None:
         self._stopping.set()
@@ -52,7 +52,7 @@ class Server:
         history = History(self.config.state)
         queue = Queue(history, self.metrics)
         scheduler = Scheduler(self.config, self.credentials, queue, self.metrics)
-        add_FederationServicer_to_server(Federation(self.credentials, scheduler), server)
+        Federation(self.credentials, scheduler).add_to(server)
         add_JobsServicer_to_server(Jobs(self.credentials, scheduler, queue), server)
         await server.start()
         log.info("listening on port %d", port)

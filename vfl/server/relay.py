@@ -3,23 +3,17 @@
 import time
 from collections import defaultdict, deque
 from collections.abc import Iterable, Sequence
-from typing import NamedTuple
 
 from vfl.errors import ProtocolError
 from vfl.server.line import Line
 from vfl.server.meter import Meter
-from vfl.transport.link import CHUNK_BYTES
+from vfl.transport.envelope import CHUNK_BYTES, Frame, loads
 from vfl.transport.session import MAX_UNREAD_BYTES, OWNER, SERVER, Session
-from vfl.wire.federation_pb2 import Downstream, Frame, Progress, SealedReport, Stage
+from vfl.wire.federation_pb2 import Downstream, Progress, SealedReport, Stage
 
 MAX_HELD_FRAMES = MAX_UNREAD_BYTES // CHUNK_BYTES
 WAITING_SECONDS = 2.5  # a blocked party says so every second; one that stops may have hung since
 _STAGES = frozenset(Stage.values())
-
-
-class _Sized(NamedTuple):
-    frame: Frame
-    size: int  # measured once, since protobuf measures by copying
 
 
 class Relay:
@@ -32,7 +26,7 @@ class Relay:
         self.finished: set[int] = set()
         self.reports: list[SealedReport] = []
         self._waited: dict[int, float] = {}
-        self._held: dict[int, deque[_Sized]] = {seat: deque() for seat in session.clients}
+        self._held: dict[int, deque[Frame]] = {seat: deque() for seat in session.clients}
 
     def acted(self, seat: int) -> None:
         self.last_activity = time.monotonic()
@@ -59,50 +53,46 @@ class Relay:
                 raise ProtocolError("it sent a frame in another party's name")
             if frame.target > session.own_columns or frame.stage not in _STAGES:
                 raise ProtocolError("it sent a frame for an unknown seat or stage")
-            if (size := frame.ByteSize()) > CHUNK_BYTES + 64:
+            if (size := frame.size) > CHUNK_BYTES + 64:
                 raise ProtocolError("it sent an oversized frame")
             if sender != SERVER:
                 self.meter.sent_by(session.name_at(sender), frame.stage, size)
             if frame.target == SERVER:
                 session.deliver(frame)
             elif sender in self._held:
-                ready += self._gather(sender, _Sized(frame, size))
+                ready += self._gather(sender, frame)
             else:
-                ready.append(_Sized(frame, size))
+                ready.append(frame)
         self._deliver(ready)
 
-    def _gather(self, sender: int, sized: _Sized) -> list[_Sized]:
+    def _gather(self, sender: int, frame: Frame) -> list[Frame]:
         """Hold a step's frames until all clients' are in, keeping each client's order."""
         held = self._held[sender]
-        if not held and not sized.frame.gather:
-            return [sized]
+        if not held and not frame.gather:
+            return [frame]
         if len(held) >= MAX_HELD_FRAMES:
             raise ProtocolError("it ran too far ahead of the other clients")
-        held.append(sized)
-        ready: list[_Sized] = []
+        held.append(frame)
+        ready: list[Frame] = []
         while all(self._held.values()):
             for queue in self._held.values():
                 ready.append(queue.popleft())
-                while queue and not queue[0].frame.gather:
+                while queue and not queue[0].gather:
                     ready.append(queue.popleft())
         return ready
 
-    def _deliver(self, frames: list[_Sized]) -> None:
-        by_party = defaultdict(list)
-        for sized in frames:
-            by_party[self.session.party_at(sized.frame.target)].append(sized)
+    def _deliver(self, frames: list[Frame]) -> None:
+        by_party, news = defaultdict(list), Downstream(session=self.session.number)
+        for frame in frames:
+            by_party[self.session.party_at(frame.target)].append(frame)
         for seat, addressed in by_party.items():
-            line, envelope, size = self.lines[seat], Downstream(session=self.session.number), 0
+            line = self.lines[seat]
             if line.backlog > MAX_UNREAD_BYTES:
                 raise ProtocolError(f"it sent more than {line.name} can take")
-            for frame, frame_size in addressed:
-                if size >= CHUNK_BYTES:
-                    line.send(envelope, size)
-                    envelope, size = Downstream(session=self.session.number), 0
-                self.meter.received_by(line.name, frame.stage, frame_size)
-                size += frame_size
-                envelope.frames.append(frame)
-            line.send(envelope, size)
+            for frame in addressed:
+                self.meter.received_by(line.name, frame.stage, frame.size)
+            for load in loads(addressed):
+                line.send(news, load)
 
 
 def check_progress(progress: Progress) -> None:

@@ -7,6 +7,8 @@ import itertools
 import logging
 import threading
 import time
+from collections.abc import Sequence
+from functools import partial
 
 from vfl.config.party import ServerConfig
 from vfl.errors import ExitCode, ProtocolError, RefusedError, UnavailableError, VflError, error_for
@@ -21,6 +23,7 @@ from vfl.storage.checkpoints import prune
 from vfl.storage.state import State
 from vfl.transport.channels import PROTOCOL
 from vfl.transport.credentials import Credentials
+from vfl.transport.envelope import Frame
 from vfl.transport.remote import ENDED
 from vfl.transport.session import OWNER, SERVER
 from vfl.wire.federation_pb2 import Downstream, Job, Outcome, Progress, Start, Upstream
@@ -58,7 +61,7 @@ class Scheduler:
         if self.lines.get(line.name) is not line:
             return
         del self.lines[line.name]
-        line.send(reason)
+        line.end(reason)
         log.warning("%s left: %s", line.name, reason.cause)
         for relay in [relay for relay in self._relays.values() if line in relay.seats]:
             if isinstance(reason, UnavailableError):
@@ -68,10 +71,10 @@ class Scheduler:
                 self._fail(relay, reason.code, f"{line.name}: {reason.cause}")
         self.schedule()
 
-    def receive(self, line: Line, message: Upstream) -> None:
+    def receive(self, line: Line, message: Upstream, frames: Sequence[Frame]) -> None:
         relay = self._relays.get(message.session)
         if relay and line in relay.seats:  # else it is late news of a session that has ended
-            self._handle(relay.seats[line], message)
+            self._handle(relay.seats[line], message, frames)
 
     def cancel(self, job_id: str, by: str) -> JobStatus:
         status = self._queue.find(job_id)
@@ -130,7 +133,7 @@ class Scheduler:
         for relay in list(self._relays.values()):
             self._queue.interrupt(self._close(relay, outcome), outcome, patient=True)
         for line in self.lines.values():
-            line.send(UnavailableError("the server is shutting down"))
+            line.end(UnavailableError("the server is shutting down"))
         self.lines.clear()
 
     def _start(self, status: JobStatus, names: list[str]) -> None:
@@ -141,7 +144,7 @@ class Scheduler:
             submitter=status.submitter,
             submitter_certificate=status.submitter_certificate,
         )
-        seat = Seat(number, start, meter, lambda message: self._handle(SERVER, message))
+        seat = Seat(number, start, meter, partial(self._handle, SERVER))
         self._relays[number] = relay = Relay(seat.session, [self.lines[n] for n in names], meter)
         status.attempts += 1
         status.ClearField("progress")
@@ -152,7 +155,7 @@ class Scheduler:
         if job.kind == Job.TRAINING:
             prune(self._state, self._config.keep_days, self._queue.open)
 
-    def _handle(self, seat: int, message: Upstream) -> None:
+    def _handle(self, seat: int, message: Upstream, frames: Sequence[Frame] = ()) -> None:
         relay, news = self._relays.get(message.session), message.WhichOneof("news")
         if relay is None:
             return
@@ -161,7 +164,7 @@ class Scheduler:
             return
         relay.acted(seat)
         try:
-            relay.route(seat, message.frames)
+            relay.route(seat, frames)
             if news == "outcome":
                 self._conclude(relay, seat, message.outcome)
             elif news == "progress":

@@ -3,15 +3,16 @@
 import asyncio
 import logging
 import threading
-from collections.abc import Callable
+from collections.abc import Sequence
 from contextlib import suppress
 
 from vfl.errors import ExitCode, as_vfl_error
 from vfl.server import duties
 from vfl.server.meter import Meter
 from vfl.storage.state import State
+from vfl.transport.envelope import Frame
 from vfl.transport.link import Link
-from vfl.transport.session import SERVER, Session
+from vfl.transport.session import SERVER, Post, Session
 from vfl.wire.federation_pb2 import Outcome, Start, Upstream
 from vfl.wire.jobs_pb2 import Tally
 
@@ -19,9 +20,7 @@ log = logging.getLogger(__name__)
 
 
 class Seat:
-    def __init__(
-        self, number: int, start: Start, meter: Meter, handle: Callable[[Upstream], None]
-    ) -> None:
+    def __init__(self, number: int, start: Start, meter: Meter, handle: Post) -> None:
         """`handle` is called on the event loop with all that this seat sends."""
         self._loop, self._meter, self._handle = asyncio.get_running_loop(), meter, handle
         self.session = Session(number, start, self._post)
@@ -47,9 +46,9 @@ class Seat:
             outcome = Outcome(code=error.code, cause=error.cause)
         self._post(Upstream(session=session.number, outcome=outcome))
 
-    def _post(self, message: Upstream) -> None:
+    def _post(self, news: Upstream, frames: Sequence[Frame] = ()) -> None:
         with suppress(RuntimeError):  # the server has stopped
-            self._loop.call_soon_threadsafe(self._handle, message)
+            self._loop.call_soon_threadsafe(self._handle, news, frames)
 
     def _tally(self) -> Tally:
         async def read() -> Tally:

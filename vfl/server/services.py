@@ -9,7 +9,6 @@ from typing import Any
 
 import grpc
 from cryptography import x509
-from google.protobuf.message import DecodeError
 
 from vfl.config.roster import Member
 from vfl.errors import ProtocolError, RefusedError, UnavailableError, VflError, as_vfl_error
@@ -18,9 +17,9 @@ from vfl.server.queue import Queue
 from vfl.server.scheduler import TICK_SECONDS, Scheduler
 from vfl.transport.channels import status_of
 from vfl.transport.credentials import Credentials, Peer
+from vfl.transport.envelope import ATTEND, unwrap
 from vfl.transport.remote import ENDED
 from vfl.wire.federation_pb2 import Job, Upstream
-from vfl.wire.federation_pb2_grpc import FederationServicer
 from vfl.wire.jobs_pb2 import JobId, JobStatus, Overview, SurveyRequest
 from vfl.wire.jobs_pb2_grpc import JobsServicer
 
@@ -46,11 +45,17 @@ async def _caller(context: Context, credentials: Credentials) -> AsyncIterator[P
         await context.abort(status_of(error), error.cause)
 
 
-class Federation(FederationServicer):
+class Federation:
     def __init__(self, credentials: Credentials, scheduler: Scheduler) -> None:
         self._credentials, self._scheduler = credentials, scheduler
 
-    async def Attend(self, requests: AsyncIterator[Upstream], context: Context) -> None:
+    def add_to(self, server: grpc.aio.Server) -> None:
+        _, service, name = ATTEND.split("/")
+        method: Any = grpc.stream_stream_rpc_method_handler(self._attend)
+        handler = grpc.method_handlers_generic_handler(service, {name: method})
+        server.add_generic_rpc_handlers([handler])
+
+    async def _attend(self, requests: AsyncIterator[bytes], context: Context) -> None:
         async with _caller(context, self._credentials) as peer:
             if peer.role not in ("client", "label_owner"):
                 raise RefusedError(f"{peer.name} is neither a client nor the label owner")
@@ -66,13 +71,13 @@ class Federation(FederationServicer):
                 reader.cancel()
                 self._scheduler.leave(line, UnavailableError("its stream ended"))
 
-    async def _read(self, line: Line, requests: AsyncIterator[Upstream]) -> None:
+    async def _read(self, line: Line, requests: AsyncIterator[bytes]) -> None:
         reason: VflError = UnavailableError("its stream ended")
         try:
-            async for message in requests:
-                self._scheduler.receive(line, message)
-        except DecodeError:
-            reason = ProtocolError("it sent a malformed message")
+            async for envelope in requests:
+                self._scheduler.receive(line, *unwrap(envelope, Upstream))
+        except ProtocolError as failure:
+            reason = failure
         except Exception as failure:
             reason = as_vfl_error(failure)
             log.exception("cannot handle a message from %s", line.name)

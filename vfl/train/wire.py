@@ -2,13 +2,34 @@
 
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
+from typing import NamedTuple, Self
 
 import numpy as np
 
 from vfl.errors import ProtocolError
 from vfl.maths.codecs import Codec, decode, encode
 from vfl.transport.link import Link
-from vfl.wire.train_pb2 import Activations, Gradients
+
+
+class _Encoded(NamedTuple):
+    """Rows in the job's codec. As a protobuf message they would only be copied more often."""
+
+    values: bytes
+
+    def SerializeToString(self) -> bytes:
+        return self.values
+
+    @classmethod
+    def FromString(cls, data: bytes) -> Self:
+        return cls(data)
+
+
+class Activations(_Encoded):
+    pass
+
+
+class Gradients(_Encoded):
+    pass
 
 
 @dataclass(frozen=True)
@@ -34,7 +55,8 @@ class Cut:
         self.link.send_each({seat: Gradients(values=data) for seat, data in encoded.items()})
 
     def recv_gradients(self, seat: int, rows: int, width: int) -> np.ndarray:
-        return self.decoded(self.link.recv(seat, Gradients).values, rows, width)
+        gradients = self.decoded(self.link.recv(seat, Gradients).values, rows, width)
+        return np.require(gradients, requirements="W")  # for torch
 
     def decoded(self, data: bytes, rows: int, width: int) -> np.ndarray:
         try:

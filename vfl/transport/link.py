@@ -1,25 +1,42 @@
 """The one interface that protocols use: typed sends and receives that cannot wait for ever."""
 
+import itertools
 import time
 import zlib
-from collections.abc import Mapping
-from typing import TypeVar
+from collections.abc import Iterator, Mapping
+from functools import cache
+from typing import Protocol, Self, TypeVar
 
-from google.protobuf.message import DecodeError, Message
+from google.protobuf.message import DecodeError
 
 from vfl.errors import DataError, ProtocolError
+from vfl.transport.envelope import CHUNK_BYTES, Bytes, Frame, loads
 from vfl.transport.session import MAX_MESSAGE_BYTES, OWNER, SERVER, Session
 from vfl.wire.federation_pb2 import READ, Progress, Stage, Upstream
 
-CHUNK_BYTES = 1 << 20
 PROGRESS_SECONDS = 0.2
+
+
+class Message(Protocol):
+    """The part of a protobuf message that a link uses."""
+
+    def SerializeToString(self) -> bytes: ...
+
+    @classmethod
+    def FromString(cls, data: bytes, /) -> Self: ...
+
 
 M = TypeVar("M", bound=Message)
 
 
-def _tag(kind: Message | type[Message]) -> bytes:
-    """Four bytes before each message, so that reading it as another type is an error."""
-    return zlib.crc32(kind.DESCRIPTOR.full_name.encode()).to_bytes(4)
+@cache
+def _number_of(kind: type) -> int:
+    return zlib.crc32(kind.__name__.encode())
+
+
+def _context(kind: int, more: bool) -> bytes:
+    """What a seal vouches for beside the payload."""
+    return (2 * kind + more).to_bytes(5)
 
 
 class Link:
@@ -46,47 +63,33 @@ class Link:
     def send_each(self, messages: Mapping[int, Message], gather: bool = False) -> None:
         """Send to several seats in as few envelopes as fit; the server fans them out."""
         self.check()
-        session = self.session
-        envelope, size = Upstream(session=session.number), 0
+        session, outgoing = self.session, []
         for seat, message in messages.items():
-            data = memoryview(_tag(message) + message.SerializeToString())
-            if len(data) > MAX_MESSAGE_BYTES:
-                raise DataError(f"a message is over the limit of {MAX_MESSAGE_BYTES:,} bytes")
-            for start in range(0, len(data), CHUNK_BYTES):
-                chunk, more = data[start : start + CHUNK_BYTES], start + CHUNK_BYTES < len(data)
-                frame = envelope.frames.add(source=self.seat, target=seat, stage=self.stage)
-                frame.more, frame.gather = (
-                    more,
-                    gather and not more and self.seat in session.clients,
-                )
-                if self._sealed(seat):
-                    frame.payload = session.seals[self.seat, seat].close(chunk, bytes([more]))
-                else:
-                    frame.payload = bytes(chunk)
-                if self._beside(seat):
-                    session.deliver(envelope.frames.pop())
-                elif (size := size + len(chunk)) >= CHUNK_BYTES:
-                    session.post(envelope)
-                    envelope, size = Upstream(session=session.number), 0
-        if size:
-            session.post(envelope)
+            frames = self._frames(seat, message, gather and self.seat in session.clients)
+            if self._beside(seat):
+                for frame in frames:
+                    session.deliver(frame)
+            else:
+                outgoing.append(frames)
+        for load in loads(itertools.chain(*outgoing)):
+            session.post(Upstream(session=session.number), load)
 
     def recv(self, seat: int, kind: type[M]) -> M:
-        chunks, size, more = [], 0, True
+        session, chunks, size, more = self.session, [], 0, True
         while more:
-            chunk, more = self.session.next_chunk(seat, self.seat)
+            frame = session.next_frame(seat, self.seat)
+            chunk, more = frame.payload, frame.more
             if self._sealed(seat):
-                chunk = self.session.seals[seat, self.seat].open(chunk, bytes([more]))
+                chunk = session.seals[seat, self.seat].open(chunk, _context(frame.kind, more))
             chunks.append(chunk)
             if (size := size + len(chunk)) > MAX_MESSAGE_BYTES:
-                raise ProtocolError(f"{self.session.name_at(seat)} sent an oversized message")
-        data = b"".join(chunks)  # of one chunk, this is no copy
+                raise ProtocolError(f"{session.name_at(seat)} sent an oversized message")
         try:
-            if data.startswith(_tag(kind)):
-                return kind.FromString(memoryview(data)[4:])  # type: ignore[arg-type]
+            if frame.kind == _number_of(kind):
+                return kind.FromString(b"".join(chunks))  # of one opened chunk, this is no copy
         except DecodeError:
             pass
-        raise ProtocolError(f"{self.session.name_at(seat)} sent no valid {kind.__name__} message")
+        raise ProtocolError(f"{session.name_at(seat)} sent no valid {kind.__name__} message")
 
     def gather(self, kind: type[M]) -> list[M]:
         """One message from each holder, in seat order."""
@@ -108,6 +111,17 @@ class Link:
     def check(self) -> None:
         if self.session.error is not None:
             raise self.session.error
+
+    def _frames(self, seat: int, message: Message, gather: bool) -> Iterator[Frame]:
+        data, kind = memoryview(message.SerializeToString()), _number_of(type(message))
+        if len(data) > MAX_MESSAGE_BYTES:
+            raise DataError(f"a message is over the limit of {MAX_MESSAGE_BYTES:,} bytes")
+        for start in range(0, len(data) or 1, CHUNK_BYTES):
+            more = start + CHUNK_BYTES < len(data)
+            chunk: Bytes = data[start : start + CHUNK_BYTES]
+            if self._sealed(seat):
+                chunk = self.session.seals[self.seat, seat].close(chunk, _context(kind, more))
+            yield Frame(self.seat, seat, self.stage, kind, more, gather and not more, chunk)
 
     def _beside(self, seat: int) -> bool:
         return self.session.party_at(seat) == self.session.party_at(self.seat)

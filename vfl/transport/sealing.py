@@ -4,6 +4,7 @@ from cryptography.exceptions import InvalidTag
 from cryptography.hazmat.primitives.ciphers.aead import AESGCM
 
 from vfl.errors import ProtocolError
+from vfl.transport.envelope import Bytes
 
 
 class Seal:
@@ -17,10 +18,10 @@ class Seal:
         self._count += 1
         return self._count.to_bytes(12)
 
-    def close(self, plain: bytes | memoryview, context: bytes = b"") -> bytes:
+    def close(self, plain: Bytes, context: bytes = b"") -> bytes:
         return self._cipher.encrypt(self._nonce(), plain, context)
 
-    def open(self, sealed: bytes, context: bytes = b"") -> bytes:
+    def open(self, sealed: Bytes, context: bytes = b"") -> bytes:
         try:
             return self._cipher.decrypt(self._nonce(), sealed, context)
         except InvalidTag:

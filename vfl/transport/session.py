@@ -1,31 +1,39 @@
 """One attempt at a job as one process sees it: its seats, inboxes, keys and end."""
 
 import time
-from collections.abc import Callable
+from collections.abc import Sequence
 from contextlib import suppress
 from queue import Empty, SimpleQueue
+from typing import Protocol
 
 from cryptography import x509
 
 from vfl.errors import ProtocolError, UnavailableError
+from vfl.transport.envelope import Frame
 from vfl.transport.sealing import Seal
-from vfl.wire.federation_pb2 import Frame, Start, Upstream
+from vfl.wire.federation_pb2 import Start, Upstream
 
+# Seats. The label owner's own columns have one more, after the last client's.
 SERVER, OWNER, FIRST_CLIENT = 0, 1, 2
 MAX_MESSAGE_BYTES = 1 << 30
 MAX_UNREAD_BYTES = 2 * MAX_MESSAGE_BYTES
 # The server ends a stalled job first, because it can tell which party is the slow one.
 BACKSTOP_SECONDS = 10
+_FRAME_OVERHEAD = 512  # an empty frame takes memory too
+
+
+class Post(Protocol):
+    def __call__(self, news: Upstream, frames: Sequence[Frame] = (), /) -> None: ...
 
 
 class _Inbox:
     def __init__(self) -> None:
-        self.frames: SimpleQueue[tuple[bytes, bool] | None] = SimpleQueue()
+        self.frames: SimpleQueue[Frame | None] = SimpleQueue()
         self.arrived = self.read = 0  # each has one writer, so they need no lock
 
 
 class Session:
-    def __init__(self, number: int, start: Start, post: Callable[[Upstream], None]) -> None:
+    def __init__(self, number: int, start: Start, post: Post) -> None:
         self.number = number
         self.start = start
         self.post = post
@@ -56,22 +64,21 @@ class Session:
             inbox.frames.put(None)
 
     def deliver(self, frame: Frame) -> None:
-        inbox, payload = self._inbox(frame.source, frame.target), frame.payload
-        inbox.arrived += len(payload) + 256  # an empty frame takes memory too
+        inbox = self._inbox(frame.source, frame.target)
+        inbox.arrived += len(frame.payload) + _FRAME_OVERHEAD
         if inbox.arrived - inbox.read > MAX_UNREAD_BYTES:
             self.abort(ProtocolError(f"{self.name_at(frame.source)} sent more than it may"))
         elif self.error is None:
-            inbox.frames.put((payload, frame.more))
+            inbox.frames.put(frame)
 
-    def next_chunk(self, source: int, target: int) -> tuple[bytes, bool]:
-        """The next payload from `source`, and whether its message goes on."""
+    def next_frame(self, source: int, target: int) -> Frame:
         inbox, timeout = self._inbox(source, target), self.start.job.timeout
         while self.error is None:
             with suppress(Empty):
-                if chunk := inbox.frames.get(timeout=min(1, timeout / 4)):
-                    inbox.read += len(chunk[0]) + 256
+                if frame := inbox.frames.get(timeout=min(1, timeout / 4)):
+                    inbox.read += len(frame.payload) + _FRAME_OVERHEAD
                     self.touch()
-                    return chunk
+                    return frame
             quiet = time.monotonic() - self._last_activity
             if quiet > timeout + BACKSTOP_SECONDS:
                 raise UnavailableError(

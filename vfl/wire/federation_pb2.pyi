@@ -26,51 +26,31 @@ REFIT: Stage
 EVALUATE: Stage
 PREDICT: Stage
 
-class Frame(_message.Message):
-    __slots__ = ("source", "target", "stage", "payload", "more", "gather")
-    SOURCE_FIELD_NUMBER: _ClassVar[int]
-    TARGET_FIELD_NUMBER: _ClassVar[int]
-    STAGE_FIELD_NUMBER: _ClassVar[int]
-    PAYLOAD_FIELD_NUMBER: _ClassVar[int]
-    MORE_FIELD_NUMBER: _ClassVar[int]
-    GATHER_FIELD_NUMBER: _ClassVar[int]
-    source: int
-    target: int
-    stage: Stage
-    payload: bytes
-    more: bool
-    gather: bool
-    def __init__(self, source: _Optional[int] = ..., target: _Optional[int] = ..., stage: _Optional[_Union[Stage, str]] = ..., payload: _Optional[bytes] = ..., more: _Optional[bool] = ..., gather: _Optional[bool] = ...) -> None: ...
-
 class Upstream(_message.Message):
-    __slots__ = ("session", "frames", "progress", "outcome", "waiting")
+    __slots__ = ("session", "progress", "outcome", "waiting")
     SESSION_FIELD_NUMBER: _ClassVar[int]
-    FRAMES_FIELD_NUMBER: _ClassVar[int]
     PROGRESS_FIELD_NUMBER: _ClassVar[int]
     OUTCOME_FIELD_NUMBER: _ClassVar[int]
     WAITING_FIELD_NUMBER: _ClassVar[int]
     session: int
-    frames: _containers.RepeatedCompositeFieldContainer[Frame]
     progress: Progress
     outcome: Outcome
     waiting: bool
-    def __init__(self, session: _Optional[int] = ..., frames: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., outcome: _Optional[_Union[Outcome, _Mapping]] = ..., waiting: _Optional[bool] = ...) -> None: ...
+    def __init__(self, session: _Optional[int] = ..., progress: _Optional[_Union[Progress, _Mapping]] = ..., outcome: _Optional[_Union[Outcome, _Mapping]] = ..., waiting: _Optional[bool] = ...) -> None: ...
 
 class Downstream(_message.Message):
-    __slots__ = ("session", "frames", "start", "outcome", "heartbeat", "admitted")
+    __slots__ = ("session", "start", "outcome", "heartbeat", "admitted")
     SESSION_FIELD_NUMBER: _ClassVar[int]
-    FRAMES_FIELD_NUMBER: _ClassVar[int]
     START_FIELD_NUMBER: _ClassVar[int]
     OUTCOME_FIELD_NUMBER: _ClassVar[int]
     HEARTBEAT_FIELD_NUMBER: _ClassVar[int]
     ADMITTED_FIELD_NUMBER: _ClassVar[int]
     session: int
-    frames: _containers.RepeatedCompositeFieldContainer[Frame]
     start: Start
     outcome: Outcome
     heartbeat: bool
     admitted: int
-    def __init__(self, session: _Optional[int] = ..., frames: _Optional[_Iterable[_Union[Frame, _Mapping]]] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., outcome: _Optional[_Union[Outcome, _Mapping]] = ..., heartbeat: _Optional[bool] = ..., admitted: _Optional[int] = ...) -> None: ...
+    def __init__(self, session: _Optional[int] = ..., start: _Optional[_Union[Start, _Mapping]] = ..., outcome: _Optional[_Union[Outcome, _Mapping]] = ..., heartbeat: _Optional[bool] = ..., admitted: _Optional[int] = ...) -> None: ...
 
 class Job(_message.Message):
     __slots__ = ("id", "kind", "model", "version", "clients", "timeout", "settings")

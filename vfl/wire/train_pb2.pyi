@@ -52,18 +52,6 @@ class TopModel(_message.Message):
     plan: Plan
     def __init__(self, kind: _Optional[str] = ..., hidden: _Optional[_Iterable[int]] = ..., outputs: _Optional[int] = ..., cuts: _Optional[_Iterable[int]] = ..., codec: _Optional[str] = ..., plan: _Optional[_Union[Plan, _Mapping]] = ...) -> None: ...
 
-class Activations(_message.Message):
-    __slots__ = ("values",)
-    VALUES_FIELD_NUMBER: _ClassVar[int]
-    values: bytes
-    def __init__(self, values: _Optional[bytes] = ...) -> None: ...
-
-class Gradients(_message.Message):
-    __slots__ = ("values",)
-    VALUES_FIELD_NUMBER: _ClassVar[int]
-    values: bytes
-    def __init__(self, values: _Optional[bytes] = ...) -> None: ...
-
 class Verdict(_message.Message):
     __slots__ = ("best", "checkpoint", "stop")
     BEST_FIELD_NUMBER: _ClassVar[int]

@@ -43,10 +43,24 @@ def test_a_linear_top_has_one_layer():
 def test_loss_is_the_batch_mean_of_weight_times_loss():
     weights = torch.tensor([3.0, 1.0])
     logits = torch.tensor([[0.5, 0.25, 0.25], [0.125, 0.75, 0.125]]).log()
-    assert weighted_loss(logits, torch.tensor([0, 2]), weights) == pytest.approx(3 * np.log(2))
+    assert weighted_loss(logits, torch.tensor([0, 2]), weights)[0] == pytest.approx(3 * np.log(2))
     outputs, targets = torch.tensor([[1.0], [5.0]]), torch.tensor([0.0, 2.0])
-    assert weighted_loss(outputs, targets, weights) == 6
-    assert weighted_loss(outputs, targets, None) == 5
+    assert weighted_loss(outputs, targets, weights)[0] == 6
+    assert weighted_loss(outputs, targets, None)[0] == 5
+
+
+@pytest.mark.parametrize("classes", [1, 2, 40])
+def test_the_losses_gradient_is_autograds(classes):
+    torch.manual_seed(0)
+    outputs, weights = (20 * torch.randn(9, classes)).requires_grad_(), torch.rand(9)
+    if classes == 1:
+        values = torch.randn(9)
+        losses = (outputs[:, 0] - values) ** 2
+    else:
+        values = torch.randint(classes, (9,))
+        losses = torch.nn.functional.cross_entropy(outputs, values, reduction="none")
+    (losses * weights).mean().backward()
+    torch.testing.assert_close(weighted_loss(outputs, values, weights)[1], outputs.grad)
 
 
 def test_weights_are_copied_and_must_fit():

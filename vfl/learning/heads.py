@@ -16,7 +16,7 @@ import torch
 from torch import Tensor, nn
 
 from vfl.errors import TrainingError
-from vfl.learning.networks import load_weights, weighted_loss, weights_of
+from vfl.learning.networks import backward_from, load_weights, weighted_loss, weights_of
 from vfl.learning.soap import Soap
 from vfl.maths.hamming import to_bits
 
@@ -146,7 +146,7 @@ def _guessing_loss(examples: Examples) -> float:
 
 def _loss(head: Head, examples: Examples) -> float:
     labels, weights = torch.tensor(examples.labels), torch.tensor(examples.weights)
-    loss = weighted_loss(head.outputs(examples.rows), labels, weights).item()
+    loss, _ = weighted_loss(head.outputs(examples.rows), labels, weights)
     if not math.isfinite(loss):
         raise TrainingError("the head's loss is not finite")
     return loss
@@ -194,12 +194,11 @@ class _Trainer:
             output = self._head(self._examples.rows.take(batch, axis=0)).float()
         labels = torch.from_numpy(self._examples.labels[batch])
         weights = torch.from_numpy(self._examples.weights[batch] * corrections)
-        output.retain_grad()
-        loss = weighted_loss(output, labels, weights)
-        loss.backward()
-        sizes = torch.linalg.vector_norm(output.grad, dim=1).numpy()
+        loss, gradient = weighted_loss(output, labels, weights)
+        backward_from(output, gradient)
+        sizes = torch.linalg.vector_norm(gradient, dim=1).numpy()
         self._errors[batch] = sizes * len(batch) / corrections
-        return loss.item()
+        return loss
 
 
 def _batches(

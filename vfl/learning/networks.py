@@ -7,7 +7,6 @@ from typing import Literal
 import numpy as np
 import torch
 from torch import Tensor, nn
-from torch.nn import functional
 
 from vfl.errors import StorageError
 from vfl.maths.arrays import Arrays
@@ -66,14 +65,26 @@ def top_model(
     return nn.Sequential(*layers[:-1])
 
 
-def weighted_loss(output: Tensor, values: Tensor, weights: Tensor | None) -> Tensor:
-    """The mean of weight x loss: cross-entropy for int64 `values` [n], else squared error."""
+def weighted_loss(outputs: Tensor, values: Tensor, weights: Tensor | None) -> tuple[float, Tensor]:
+    """The mean of weight x loss, and its gradient by the outputs.
+
+    The loss is cross-entropy for int64 `values` [n], and otherwise the squared error.
+    """
+    outputs, rows = outputs.detach().T, len(values)  # so the softmax is vectorised over the rows
+    shares = torch.full((rows,), 1 / rows) if weights is None else weights / rows
     if values.dtype == torch.int64:
-        # With classes along the first axis, the softmax is vectorised over the rows.
-        losses = functional.cross_entropy(output.T[None], values[None], reduction="none")[0]
+        logs, classes = outputs.log_softmax(0), values[None]
+        losses = -logs.gather(0, classes)
+        slopes = logs.exp_().scatter_(0, classes, torch.expm1(-losses))
     else:
-        losses = (output.reshape(-1) - values).square()
-    return (losses if weights is None else losses * weights).mean()
+        errors = outputs - values
+        losses, slopes = errors.square(), 2 * errors
+    return losses.mv(shares).item(), slopes.mul_(shares).T
+
+
+def backward_from(outputs: Tensor, gradient: Tensor) -> None:
+    """`outputs.backward(gradient)`, whose first call would import SymPy to compare the shapes."""
+    torch.dot(outputs.reshape(-1), gradient.reshape(-1)).backward()
 
 
 def weights_of(module: nn.Module) -> Arrays:

@@ -15,8 +15,7 @@ from vfl.maths.kmeans import cluster_block
 from vfl.maths.prf import private_rng
 from vfl.maths.scores import treecss_ranks
 from vfl.select.base import HolderView, OwnerView, Selection, announce, announced
-from vfl.transport.expected import expect_array, expect_indices
-from vfl.transport.packing import pack_array
+from vfl.transport.packing import expect_array, expect_indices, pack_array
 from vfl.transport.session import OWNER
 from vfl.wire.select_pb2 import Memberships, Trial
 

@@ -3,7 +3,6 @@
 from typing import Self, cast
 
 import numpy as np
-from torch import Tensor
 
 from vfl.config.loading import validate
 from vfl.config.sections import MAX_CUT, Model
@@ -13,7 +12,7 @@ from vfl.learning.networks import load_weights, top_model, weights_of
 from vfl.maths.arrays import Arrays, prefixed, section
 from vfl.maths.codecs import Codec
 from vfl.storage.checkpoints import Checkpoints
-from vfl.train.modules import backward_from, infer, torch_threads
+from vfl.train.modules import infer, torch_threads
 from vfl.train.plan import epochs
 from vfl.train.top import LocalTop
 from vfl.train.wire import Cut
@@ -50,13 +49,13 @@ class ServerTop:
         saved.resume(plan.resumed)
         top = LocalTop(self._module, cut, self._model.cuts, plan, saved.training_state())
 
-        def backward(outputs: Tensor) -> None:
-            link.send(OWNER, pack_array(outputs.detach().numpy()))
-            backward_from(outputs, unpack_array(link.recv(OWNER, Array)))
+        def ask_owner(outputs: np.ndarray) -> np.ndarray:
+            link.send(OWNER, pack_array(outputs))
+            return unpack_array(link.recv(OWNER, Array))
 
         for epoch in epochs(plan):
             for batch in epoch.batches:
-                top.step(len(batch), backward)
+                top.step(len(batch), ask_owner)
             if epoch.validate:
                 self.run(link, plan.validation_rows)
             if top.await_verdict(link, epoch, saved).stop:

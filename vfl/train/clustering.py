@@ -23,9 +23,8 @@ from vfl.train.base import HolderSide, OwnerSide, Trained, stage_at_holder, stag
 from vfl.train.forward import Receiver, Sender
 from vfl.train.solved import blank_bottom, linear_top
 from vfl.train.solved import new_top as new_top
-from vfl.transport.expected import expect_array, expect_indices
 from vfl.transport.link import Link
-from vfl.transport.packing import pack_array
+from vfl.transport.packing import expect_array, expect_indices, pack_array
 from vfl.transport.session import OWNER
 from vfl.wire.session_pb2 import Array
 from vfl.wire.solve_pb2 import Centres, SquaredLengths

@@ -4,7 +4,6 @@ A holder's bottom model is its coefficients, and the top model adds their output
 """
 
 import logging
-from functools import partial
 
 import numpy as np
 from torch import nn
@@ -24,8 +23,7 @@ from vfl.train.solved import new_top as new_top
 from vfl.train.splitnn import History
 from vfl.train.wire import Cut
 from vfl.transport.blocks import blocks_to_receive, blocks_to_send
-from vfl.transport.expected import expect_array
-from vfl.transport.packing import pack_array
+from vfl.transport.packing import expect_array, pack_array
 from vfl.transport.session import OWNER
 from vfl.wire.solve_pb2 import Atoms, Round
 
@@ -99,7 +97,8 @@ def _combine_atoms(side: OwnerSide) -> Arrays:
         slopes, curvatures = combiner.derivatives()
         changed = combiner.curvature_varies or not number
         send(slopes=slopes, **({"curvatures": curvatures} if changed else {}))
-        record.add(np.arange(rows), partial(_slopes_sent, slopes, session.clients), session.name_at)
+        record.note(np.arange(rows), slopes[:, None])
+        record.add_up(lambda sent: dict.fromkeys(map(session.name_at, session.clients), sent))
         converged = combiner.combine([_offer(atoms, rows) for atoms in link.gather(Atoms)])
         objectives.append(combiner.objective)
         link.progress(1 - 0.85 ** len(objectives))  # the number of rounds is not known ahead
@@ -143,7 +142,3 @@ def _offer(atoms: Atoms, rows: int) -> convex.Offer:
     if len(norms) > 2 or not np.isfinite([*norms, atoms.gain]).all():
         raise ProtocolError("a party offered impossible atoms")
     return convex.Offer(expect_array(atoms.values, len(norms), rows), norms, atoms.gain)
-
-
-def _slopes_sent(slopes: np.ndarray, seats: list[int], kept: np.ndarray) -> dict[int, np.ndarray]:
-    return dict.fromkeys(seats, slopes[kept, None])

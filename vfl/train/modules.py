@@ -43,11 +43,6 @@ def infer(module: nn.Module, inputs: np.ndarray, batch: int = 2048) -> np.ndarra
     return torch.cat(outputs).numpy()
 
 
-def backward_from(outputs: torch.Tensor, gradient: np.ndarray) -> None:
-    """`outputs.backward(gradient)`, whose first call would import SymPy to compare the shapes."""
-    torch.dot(outputs.reshape(-1), torch.from_numpy(gradient).reshape(-1)).backward()
-
-
 def threads_for(rows: int, available: int) -> int:
     """On few rows, more threads gain nothing, and on busy cores they are many times slower."""
     return available if rows >= 100_000 else 1

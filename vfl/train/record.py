@@ -12,9 +12,6 @@ FORMAT = 1
 FILE = "record.safetensors"
 RECORDED_ROWS = 5_000
 
-# Given positions in a step's batch, the gradients that each recipient was sent for them.
-Sent = Callable[[np.ndarray], dict[int, np.ndarray]]
-
 
 def recorded(rows: int) -> np.ndarray:
     """Evenly spread positions among `rows`. All parties record the same ones."""
@@ -37,14 +34,20 @@ class GradientRecord:
         rows = recorded(selected)
         self._count, self._slots = len(rows), np.full(selected, -1, np.int32)
         self._slots[rows] = np.arange(len(rows))
+        self._noted: list[tuple[np.ndarray, np.ndarray]] = []
 
-    def add(self, batch: np.ndarray, sent: Sent, name_at: Callable[[int], str]) -> None:
+    def note(self, batch: np.ndarray, gradients: np.ndarray) -> None:
         slots = self._slots[batch]
-        kept = np.flatnonzero(slots >= 0)
-        for seat, values in sent(kept).items():
-            recipient = name_at(seat)
-            self._add(f"gradients/{recipient}", slots[kept], values)
-            self._add(f"norms/{recipient}", slots[kept], np.sqrt((values * values).sum(axis=1)))
+        kept = slots >= 0
+        self._noted.append((slots[kept], gradients[kept]))
+
+    def add_up(self, as_received: Callable[[np.ndarray], dict[str, np.ndarray]]) -> None:
+        """Call this before a row comes again. `as_received` gives each recipient's share."""
+        slots, gradients = map(np.concatenate, zip(*self._noted, strict=True))
+        self._noted.clear()
+        for recipient, values in as_received(gradients).items():
+            self._add(f"gradients/{recipient}", slots, values)
+            self._add(f"norms/{recipient}", slots, np.sqrt((values * values).sum(axis=1)))
 
     def _add(self, name: str, slots: np.ndarray, values: np.ndarray) -> None:
         if name not in self.sums:

@@ -7,11 +7,9 @@ the label owner says whether these weights are the best so far, and whether to s
 import time
 from collections import deque
 from dataclasses import dataclass, field
-from functools import partial
 
 import numpy as np
 import torch
-from torch import Tensor
 
 from vfl.config.job import Job
 from vfl.errors import ProtocolError
@@ -20,11 +18,11 @@ from vfl.maths.arrays import Arrays, prefixed, section
 from vfl.storage.checkpoints import Checkpoints
 from vfl.train.bottom import Bottom
 from vfl.train.learner import Learner, mark_of
-from vfl.train.modules import backward_from
+from vfl.train.passes import passes_of
 from vfl.train.plan import epochs, steps_per_epoch
 from vfl.train.record import GradientRecord
 from vfl.train.stopping import check_loss, is_best, should_stop
-from vfl.train.top import Top
+from vfl.train.top import LossGradient, Top
 from vfl.train.wire import Cut
 from vfl.transport.link import Link
 from vfl.transport.session import OWNER, SERVER
@@ -63,23 +61,21 @@ def at_holder(
         raise ProtocolError("the training plan does not fit the selection")
     cut, top = Cut(link, job.codec), SERVER if job.model.top == "server" else OWNER
     learner = Learner(bottom.module, plan.bottom_rate, plan.steps, saved.training_state())
-    inputs = bottom.features.take(selected)
-    unanswered: deque[tuple[Tensor, Tensor]] = deque()
+    inputs, passes = bottom.features.take(selected), passes_of(bottom.module, top=False)
+    unanswered: deque[np.ndarray] = deque()
 
     def learn_from_oldest() -> None:
-        batch, activations = unanswered.popleft()
-        if job.train.staleness:  # the weights have moved on since, and with them the graph
-            activations = bottom.module(batch)
-        backward_from(activations, cut.recv_gradients(top, len(batch), bottom.cut))
+        batch = unanswered.popleft()
+        if job.train.staleness:  # the weights have moved on since, and other batches came between
+            passes.forward(batch)
+        passes.backward(cut.recv_gradients(top, len(batch), bottom.cut))
+        passes.weight_gradients()
         learner.optimiser.step()
 
     for epoch in epochs(plan):
         for rows in epoch.batches:
-            batch = torch.from_numpy(inputs.take(rows, axis=0))
-            with torch.set_grad_enabled(not job.train.staleness):
-                activations = bottom.module(batch)
-            cut.send_activations(top, activations.detach().numpy())
-            unanswered.append((batch, activations))
+            unanswered.append(batch := inputs.take(rows, axis=0))
+            cut.send_activations(top, passes.forward(batch))
             if len(unanswered) > job.train.staleness:
                 learn_from_oldest()
         while unanswered:
@@ -108,26 +104,31 @@ def at_owner(
     labels, weights = examples.labels, examples.weights
     last_saved = time.monotonic()
 
-    def backward(rows: np.ndarray, step_losses: list[float], outputs: Tensor) -> None:
+    def loss_on(rows: np.ndarray, step_losses: list[float]) -> LossGradient:
+        values = torch.from_numpy(labels[rows])  # gathered while the holders are still at work
         row_weights = None if weights is None else torch.from_numpy(weights[rows])
-        loss = weighted_loss(outputs, torch.from_numpy(labels[rows]), row_weights)
-        step_losses.append(loss.item())
-        check_loss(step_losses[-1] / len(rows))  # one wild row is not divergence
-        loss.backward()
+
+        def gradient_at(outputs: np.ndarray) -> np.ndarray:
+            loss, gradient = weighted_loss(torch.from_numpy(outputs), values, row_weights)
+            check_loss(loss / len(rows))  # one wild row is not divergence
+            step_losses.append(loss)
+            return gradient.numpy()
+
+        return gradient_at
 
     for epoch in epochs(plan):
         step_losses: list[float] = []
         for step, rows in enumerate(epoch.batches, epoch.number * steps_per_epoch(plan)):
-            sent = top.step(len(rows), partial(backward, rows, step_losses))
-            record.add(rows, sent, link.session.name_at)
+            record.note(rows, top.step(len(rows), loss_on(rows, step_losses)))
             seen[rows] = True
             link.progress(step / plan.steps)
+        record.add_up(top.as_received)
         losses.append(float(np.mean(step_losses)))
         check_loss(losses[-1])
         if epoch.validate:
             outputs = torch.from_numpy(top.outputs(plan.validation_rows))
-            loss = weighted_loss(outputs, torch.from_numpy(examples.validation_labels), None)
-            validation_losses.append(loss.item())
+            loss, _ = weighted_loss(outputs, torch.from_numpy(examples.validation_labels), None)
+            validation_losses.append(loss)
 
         stop = epoch.last or should_stop(job.stop, losses, validation_losses)
         due = time.monotonic() - last_saved >= checkpoint_seconds

@@ -1,16 +1,16 @@
 """The top model in training, at the label owner or on the server."""
 
+import itertools
 from collections.abc import Callable, Sequence
-from typing import Protocol, cast
+from typing import Protocol
 
 import numpy as np
-import torch
-from torch import Tensor, nn
+from torch import nn
 
 from vfl.maths.arrays import Arrays
 from vfl.train.learner import Learner
 from vfl.train.modules import infer
-from vfl.train.record import Sent
+from vfl.train.passes import passes_of
 from vfl.train.wire import Cut
 from vfl.transport.link import Link
 from vfl.transport.packing import pack_array, unpack_array
@@ -19,10 +19,16 @@ from vfl.wire.instruction_pb2 import Instruction
 from vfl.wire.session_pb2 import Ack, Array
 from vfl.wire.train_pb2 import Plan, TopModel, Verdict
 
+# Given a batch's outputs, the gradient of its loss by them.
+LossGradient = Callable[[np.ndarray], np.ndarray]
+
 
 class Top(Protocol):
-    def step(self, rows: int, backward: Callable[[Tensor], None]) -> Sent:
-        """Train on the next batch. `backward` propagates the loss from the model's outputs."""
+    def step(self, rows: int, loss_gradient: LossGradient) -> np.ndarray:
+        """Train on the next batch, and return the gradients that were sent for its rows."""
+
+    def as_received(self, gradients: np.ndarray) -> dict[str, np.ndarray]:
+        """What each other party got of such rows."""
 
     def outputs(self, rows: int) -> np.ndarray: ...
 
@@ -36,18 +42,25 @@ class LocalTop(Learner):
         self, module: nn.Module, cut: Cut, widths: Sequence[int], plan: Plan, saved: Arrays
     ) -> None:
         super().__init__(module, plan.top_rate, plan.steps, saved)
-        self._cut, self._widths = cut, widths
+        self._cut, self._widths, self._passes = cut, widths, passes_of(module, top=True)
+        ends = itertools.pairwise([0, *itertools.accumulate(widths)])
+        self._columns = dict(zip(cut.link.holders, itertools.starmap(slice, ends), strict=True))
 
-    def step(self, rows: int, backward: Callable[[Tensor], None]) -> Sent:
-        cut, widths = self._cut, self._widths
-        activations = torch.from_numpy(cut.gather_activations(rows, widths)).requires_grad_()
-        backward(self.module(activations))
-        parts = np.split(cast(Tensor, activations.grad).numpy(), np.cumsum(widths)[:-1], axis=1)
-        gradients = dict(zip(cut.link.holders, parts, strict=True))
-        cut.send_gradients(gradients)
-        self.optimiser.step()  # after sending, so that it overlaps the holders' work
-        clients = cut.link.session.clients
-        return lambda kept: {seat: cut.as_received(gradients[seat][kept]) for seat in clients}
+    def step(self, rows: int, loss_gradient: LossGradient) -> np.ndarray:
+        outputs = self._passes.forward(self._cut.gather_activations(rows, self._widths))
+        self._passes.backward(loss_gradient(outputs))
+        gradients = self._passes.input_gradient()
+        self._cut.send_gradients({seat: gradients[:, span] for seat, span in self._columns.items()})
+        self._passes.weight_gradients()  # after sending, so that it overlaps the holders' work
+        self.optimiser.step()
+        return gradients
+
+    def as_received(self, gradients: np.ndarray) -> dict[str, np.ndarray]:
+        session = self._cut.link.session
+        return {
+            session.name_at(seat): self._cut.as_received(gradients[:, self._columns[seat]])
+            for seat in session.clients
+        }
 
     def outputs(self, rows: int) -> np.ndarray:
         return infer(self.module, self._cut.gather_activations(rows, self._widths))
@@ -60,12 +73,13 @@ class RemoteTop:
         self._link = link
         link.send(SERVER, Instruction(stage=link.stage, train_top=model))
 
-    def step(self, rows: int, backward: Callable[[Tensor], None]) -> Sent:
-        outputs = torch.from_numpy(self.outputs(rows)).requires_grad_()
-        backward(outputs)
-        gradient = cast(Tensor, outputs.grad).numpy()
+    def step(self, rows: int, loss_gradient: LossGradient) -> np.ndarray:
+        gradient = loss_gradient(self.outputs(rows))
         self._link.send(SERVER, pack_array(gradient))
-        return lambda kept: {SERVER: gradient[kept]}
+        return gradient
+
+    def as_received(self, gradients: np.ndarray) -> dict[str, np.ndarray]:
+        return {self._link.session.name_at(SERVER): gradients}
 
     def outputs(self, rows: int) -> np.ndarray:
         return unpack_array(self._link.recv(SERVER, Array))

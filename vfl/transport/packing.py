@@ -38,3 +38,19 @@ def unpack_array(message: Array) -> np.ndarray:
     except (TypeError, ValueError, SyntaxError):
         pass
     raise ProtocolError("an array is malformed")
+
+
+def expect_array(message: Array, *shape: int) -> np.ndarray:
+    """A peer's array, refused unless it is what the protocol expects at this point."""
+    array = unpack_array(message)
+    if array.shape != shape or not np.isfinite(array).all():
+        raise ProtocolError("an array has the wrong shape, or is not finite")
+    return array
+
+
+def expect_indices(message: Array, count: int, below: int) -> np.ndarray:
+    """int64 [count], each in range(below)."""
+    array = expect_array(message, count)
+    if array.dtype.kind != "u" or (array >= below).any():
+        raise ProtocolError("an array of indices is out of range")
+    return array.astype(np.int64)

@@ -65,10 +65,8 @@ def receive_tokens(link: Link, seat: int) -> tuple[np.ndarray, bool]:
         raise malformed
     tokens = np.empty((message.count, 2), "<u8")
     for start in range(0, max(len(tokens), 1), _PIECE):
-        room, piece = (
-            tokens[start : start + _PIECE],
-            (link.recv(seat, Tokens) if start else message).tokens,
-        )
+        room = tokens[start : start + _PIECE]
+        piece = (link.recv(seat, Tokens) if start else message).tokens
         if len(piece) != room.nbytes:
             raise malformed
         room[:] = np.frombuffer(piece, "<u8").reshape(-1, 2)

@@ -15,7 +15,12 @@ from vfl.maths.kmedoids import Search, select_medoids
 from vfl.maths.lsh import Hasher
 
 ROWS, MEDOIDS = 200_000, 7_000
-TABLE_ROWS = (100_000, 400_000, 1_600_000)
+TABLE_ROWS = (
+    100_000,
+    400_000,
+    1_600_000,
+    7_000_000,
+)  # the last are a 10M-row table's training rows
 SHARE, CLASSES, CLIENTS, CLIENT_COLUMNS = 0.02, 2, 4, 10
 SEARCHES: tuple[Search, ...] = ("exact", "index", "tree")
 FAISS_SPEEDUP, TREE_EXCESS = 5, 0.02

@@ -3,16 +3,18 @@
     python -m benchmarks.speed FOLDER --peers PYTHON --psi PYTHON [--only PART ...]
 
 `--peers` is the interpreter of an environment with NVIDIA FLARE, and `--psi` that of one with
-openmined-psi. Our side keeps TLS and sealing on. Run it on an idle machine.
+openmined-psi. Our side keeps TLS and sealing on. Run it on an idle machine, for about 35 minutes.
+A run of all parts rewrites the table in docs/benchmarks.md.
 """
 
 import argparse
 import json
+import re
 import shutil
 import subprocess
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from pathlib import Path
@@ -20,14 +22,16 @@ from statistics import median
 from typing import Any
 
 from benchmarks import scale, workload
-from benchmarks.harness import kept, markdown, parties, run, verdict
+from benchmarks.harness import markdown, parties, run, verdict
 from benchmarks.slow_link import ROUND_TRIP_SECONDS, SlowLauncher
 from benchmarks.tables import DATA
 from vfl.local.launcher import Launcher
 
 Row = tuple[str, str, str, str, str]
 STEPS = {256: 2000, 1024: 1000}
+ROUNDS = 3
 STALENESS = 12
+DOCS = Path(__file__).parents[1] / "docs" / "benchmarks.md"
 OPENMINED = """
 import time, private_set_intersection.python as psi
 ids = [str(number) for number in range(50_000)]
@@ -51,6 +55,10 @@ def step_rate(report: dict[str, Any]) -> float:
     return report["steps"] / report["seconds"]["train"]
 
 
+def middle(rates: list[float]) -> str:
+    return f"{median(rates):.0f} ({min(rates):.0f} to {max(rates):.0f})"
+
+
 def faster(name: str, ours: str, theirs: str, ratio: float, target: float, ok: bool = True) -> Row:
     return name, ours, theirs, f"{ratio:.1f}x (target {target:g}x)", verdict(ok and ratio >= target)
 
@@ -72,32 +80,27 @@ class Bench:
     @cached_property
     def plain(self) -> dict[str, Any]:
         """The shortest plain SplitNN, in steps of two epochs, that reaches 92% on Covertype."""
-        reports = (self.ours(f"plain-{n}", plain_for(n)) for n in range(6, 21, 2))
+        reports = (self.ours(plain_for(n)) for n in range(6, 21, 2))
         return next(report for report in reports if accuracy(report) >= 92)
 
-    def once(self, name: str, measure: Callable[[], Any]) -> Any:
-        return kept(self.folder / "speed" / f"{name}.json", measure)
+    @cached_property
+    def accurate(self) -> dict[str, Any]:
+        return self.command("--set", "recipe=accurate")
 
-    def ours(self, name: str, changes: dict[str, Any], kind: type[Launcher] = Launcher) -> Any:
+    def ours(self, changes: dict[str, Any], kind: type[Launcher] = Launcher) -> dict[str, Any]:
         """A report on Covertype, with the seconds from the launcher's start as `wall`."""
+        start = time.perf_counter()
+        with kind() as launcher:
+            report = run(self.covertype, changes, self.folder / "run", launcher)
+        return {**report, "wall": time.perf_counter() - start}
 
-        def measure() -> dict[str, Any]:
-            start = time.perf_counter()
-            with kind() as launcher:
-                report = run(self.covertype, changes, self.folder / "run", launcher)
-            return {**report, "wall": time.perf_counter() - start}
-
-        return self.once(name, measure)
-
-    def peer(self, script: str, batch: int) -> dict[str, Any]:
+    def peer(self, script: str, batch: int, steps: int) -> dict[str, Any]:
         command = [self.peers, DATA.parent / "peers" / f"{script}.py", "--label", "Cover_Type"]
-        command += ["--data", DATA / "covtype.parquet", "--batch", batch, "--steps", STEPS[batch]]
-
-        def measure() -> Any:
-            done = subprocess.run(list(map(str, command)), capture_output=True, check=True)
-            return json.loads(done.stdout.splitlines()[-1])
-
-        return self.once(f"{script}-{batch}", measure)
+        command += ["--data", DATA / "covtype.parquet", "--batch", batch, "--steps", steps]
+        done = subprocess.run(
+            [*map(str, command), "--timeout=900"], capture_output=True, check=True
+        )
+        return json.loads(done.stdout.splitlines()[-1])
 
     def command(self, *changes: str) -> dict[str, Any]:
         """`vfl run` on Covertype: seconds to its first stage and to its end, and its report."""
@@ -112,59 +115,55 @@ class Bench:
         return {**report, "wall": time.perf_counter() - start, "start": first_stage}
 
     def steps(self) -> Iterator[Row]:
+        """The three take turns, since a shared host's speed drifts from minute to minute."""
         for batch, target in ((256, 3), (1024, 2)):
-            ours = self.ours(f"steps-{batch}", workload.settings(batch, STEPS[batch]))
-            flare, gloo = (
-                self.peer("nvflare_splitnn", batch),
-                self.peer("torch_gloo_splitnn", batch),
-            )
-            loss = ours["curves"]["train"][-1]
+            steps, ours, flare, gloo = STEPS[batch], [], [], []
+            for _ in range(ROUNDS):
+                flare.append(self.peer("nvflare_splitnn", batch, steps))
+                ours.append(self.ours(workload.settings(batch, steps)))
+                gloo.append(self.peer("torch_gloo_splitnn", batch, steps))
+            rates = [step_rate(report) for report in ours]
+            theirs, by_hand = ([one["steps_per_s"] for one in runs] for runs in (flare, gloo))
+            loss, their_loss = ours[0]["curves"]["train"][-1], flare[0]["final_loss"]
             yield faster(
                 f"SplitNN steps/s, batch {batch:,}",
-                f"{step_rate(ours):.0f} (loss {loss:.2f})",
-                f"FLARE {flare['steps_per_s']:.0f}, gloo without TLS {gloo['steps_per_s']:.0f} "
-                f"(loss {flare['final_loss']:.2f})",
-                step_rate(ours) / flare["steps_per_s"],
+                f"{middle(rates)}, loss {loss:.2f}",
+                f"FLARE {middle(theirs)}, loss {their_loss:.2f}; gloo {middle(by_hand)}",
+                median(rates) / median(theirs),
                 target,
-                loss <= flare["final_loss"],
+                loss <= their_loss,
             )
 
     def to_accuracy(self) -> Iterator[Row]:
-        ours = self.once("accurate", lambda: self.command("--set", "recipe=accurate"))
-        plain, flare = self.plain, self.peer("nvflare_splitnn", 1024)
-        theirs = flare["wall_s"] + (plain["steps"] - flare["steps"]) / flare["steps_per_s"]
+        plain, ours = self.plain, self.accurate
+        theirs = self.peer("nvflare_splitnn", 1024, plain["steps"])["wall_s"]
         yield faster(
             "Covertype, command to 92%",
             f"{ours['wall']:.1f} s ({accuracy(ours):.1f}%)",
-            f"FLARE {theirs:.0f} s, scaled to {plain['steps']:,} steps ({accuracy(plain):.1f}%)",
+            f"FLARE {theirs:.0f} s for {plain['steps']:,} steps",
             theirs / ours["wall"],
             5,
             accuracy(ours) >= 92,
         )
 
     def slow_link(self) -> Iterator[Row]:
-        ours = self.ours("accurate-slow", {"recipe": "accurate"}, SlowLauncher)
-        plain = self.plain
-        sample = {"recipe": "plain", "train": {"steps": 300, "stop": "never"}}
-        short = self.ours("plain-slow", sample, SlowLauncher)
-        theirs = short["wall"] + (plain["steps"] - short["steps"]) / step_rate(short)
+        tuned = plain_for(self.plain["settings"]["train"]["epochs"])
+        ours, plain = (
+            self.ours({"recipe": "accurate"}, SlowLauncher),
+            self.ours(tuned, SlowLauncher),
+        )
         yield faster(
             "the same at 50 ms and 100 Mbit/s",
             f"{ours['wall']:.1f} s ({accuracy(ours):.1f}%)",
-            f"plain {theirs:.0f} s, scaled from {short['steps']} steps",
-            theirs / ours["wall"],
+            f"our plain SplitNN {plain['wall']:.0f} s ({accuracy(plain):.1f}%)",
+            plain["wall"] / ours["wall"],
             15,
             accuracy(ours) >= 92,
         )
-        pipelined = {
-            **plain_for(plain["settings"]["train"]["epochs"]),
-            "codec": "int8",
-            "train.staleness": STALENESS,
-        }
-        stale = self.ours("pipelined-slow", pipelined, SlowLauncher)
+        stale = self.ours({**tuned, "codec": "int8", "train.staleness": STALENESS}, SlowLauncher)
         yield faster(
             f"steps/s on that link, int8, staleness {STALENESS}",
-            f"{step_rate(stale):.0f} ({accuracy(stale):.1f}%)",
+            f"{step_rate(stale):.0f} ({accuracy(stale):.1f}% in {stale['wall']:.0f} s)",
             f"one round trip a step: {1 / ROUND_TRIP_SECONDS:.0f} ({accuracy(plain):.1f}%)",
             step_rate(stale) * ROUND_TRIP_SECONDS,
             4,
@@ -181,8 +180,8 @@ class Bench:
         def starting() -> float:
             return self.command("--set", "recipe=paper", "--set", "train.steps=1")["start"]
 
-        ours = self.once("start", lambda: median(starting() for _ in range(3)))
-        theirs = self.once("import", lambda: median(importing() for _ in range(3)))
+        ours = median(starting() for _ in range(ROUNDS))
+        theirs = median(importing() for _ in range(ROUNDS))
         name = "`vfl run` to its first stage"
         yield within(
             name, f"{ours:.1f} s", f"torch and an optimiser {theirs:.1f} s", ours / theirs, 1.5
@@ -191,28 +190,22 @@ class Bench:
     def selection(self) -> Iterator[Row]:
         from benchmarks.hamming import faiss_seconds
 
-        ours = self.once("accurate", lambda: self.command("--set", "recipe=accurate"))
-        seconds, theirs = (
-            ours["seconds"]["select"],
-            self.once("faiss", lambda: faiss_seconds(406_000, 8_100)),
-        )
+        seconds, theirs = self.accurate["seconds"]["select"], faiss_seconds(406_000, 8_100)
         name = "Covertype's select stage"
         yield within(
             name, f"{seconds:.2f} s", f"one Faiss search {theirs:.2f} s", seconds / theirs, 2
         )
 
     def size(self) -> Iterator[Row]:
-        small = self.once("rows-1m", lambda: scale.measure(self.folder, 1_000_000))
-        theirs = self.once(
-            "psi", lambda: float(subprocess.check_output([self.psi, "-c", OPENMINED]))
-        )
+        small = scale.measure(self.folder, 1_000_000)
+        theirs = float(subprocess.check_output([self.psi, "-c", OPENMINED]))
         seconds = small["seconds"]["align"]
         name = "`keyed` alignment, 1M ids x 5 parties"
         yield faster(
             name, f"{seconds:.1f} s", f"OpenMined PSI {theirs:.0f} s, scaled", theirs / seconds, 50
         )
 
-        large = self.once("rows-10m", lambda: scale.measure(self.folder, 10_000_000))
+        large = scale.measure(self.folder, 10_000_000)
         times = [report["seconds"]["total"] for report in (large, small)]
         yield within("10M rows against 1M", *(f"{t:.0f} s" for t in times), times[0] / times[1], 13)
         peaks = large["peak_bytes"]
@@ -231,10 +224,7 @@ class Bench:
                 path = parties("covtype", self.folder, count)
                 return run(path, {}, self.folder / "run", launcher)["seconds"]["total"]
 
-        many, few = (
-            self.once("clients-16", lambda: seconds(16)),
-            self.once("clients-4", lambda: seconds(4)),
-        )
+        many, few = seconds(16), seconds(4)
         yield within("16 clients against 4", f"{many:.1f} s", f"{few:.1f} s", many / few, 4)
 
 
@@ -243,14 +233,19 @@ PARTS = ("steps", "to_accuracy", "slow_link", "start_up", "selection", "size", "
 
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("folder", type=Path, help="keeps the party files and finished measurements")
+    parser.add_argument("folder", type=Path, help="keeps the party files")
     parser.add_argument("--peers", type=Path, required=True)
     parser.add_argument("--psi", type=Path, required=True)
     parser.add_argument("--only", nargs="+", choices=PARTS, default=PARTS)
     options = parser.parse_args()
     bench = Bench(options.folder.absolute(), options.peers, options.psi)
-    rows = [row for part in options.only for row in getattr(bench, part)()]
-    print(markdown(["measure", "ours", "against", "ratio", ""], rows))
+    rows = []
+    for row in (row for part in options.only for row in getattr(bench, part)()):
+        print(*row, sep=" | ", flush=True)
+        rows.append(row)
+    if options.only == PARTS:
+        table = markdown(["measure", "ours", "against", "ratio", ""], rows)
+        DOCS.write_text(re.sub(r"(?m)^\| measure .*\n(\|.*\n)+", lambda _: table, DOCS.read_text()))
 
 
 if __name__ == "__main__":

@@ -23,13 +23,14 @@ from vfl.data.preprocessing import Preprocessor
 from vfl.data.table import load_table
 from vfl.errors import VflError
 from vfl.labels.target import Target
+from vfl.transport.envelope import Frame
 from vfl.transport.link import Link
 from vfl.transport.session import OWNER, SERVER, Session
 from vfl.wire.federation_pb2 import Start
 
 def receive_without_end():
     session, chunk = Session(1, Start(parties=["server", "owner"]), print), bytes(1 << 20)
-    session.next_chunk = lambda *_: (chunk, True)
+    session.next_frame = lambda *_: Frame(SERVER, OWNER, 0, 0, True, False, chunk)
     Link(session, OWNER).recv(SERVER, Start)
 
 for path in sorted(Path(sys.argv[1]).iterdir()):

@@ -104,6 +104,11 @@ def test_the_seed_alone_decides_the_model_and_progress_ends_at_one(classifier):
     assert shares[-1] == 1
 
 
+def test_heads_fitted_side_by_side_are_the_same(classifier):
+    beside = fit(BINARY, threads=2 * torch.get_num_threads())
+    np.testing.assert_equal(beside.to_arrays(), classifier.to_arrays())
+
+
 def test_rows_of_no_weight_teach_nothing():
     inputs, amounts = table(1500, seed=0)
     trusted = np.arange(1500) % 2

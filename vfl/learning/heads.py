@@ -31,7 +31,7 @@ _CHECKS = 16
 _PATIENCE = 5
 # Steps, over the cube root of the rows. Signatures hold less, and have given it up sooner.
 _EFFORT = {"activations": 36, "signatures": 22}
-_CHUNK_ROWS = 4096
+_CHUNK_ROWS = 1024
 _SAMPLE_ROWS = 20_000
 # Where the processor multiplies bfloat16 it is twice as fast as float32; elsewhere, far slower.
 _HAS_BFLOAT16 = torch.cpu.get_capabilities().get("avx512_bf16", False)

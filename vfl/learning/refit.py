@@ -6,11 +6,14 @@ validation rows.
 """
 
 from collections.abc import Callable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from functools import partial
+from itertools import chain
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
+import torch
 from pydantic import BaseModel, ValidationError
 from torch import nn
 
@@ -75,7 +78,7 @@ class _Description(BaseModel):
 class Predictor:
     """A calibrated blend of heads. `curves` has each head's validation loss as it trained."""
 
-    def __init__(self, heads: list[Head], description: _Description) -> None:
+    def __init__(self, heads: Sequence[Head], description: _Description) -> None:
         self._heads = [head.eval() for head in heads]
         self._description = description
         self._blend = np.array(description.blend, np.float32)
@@ -115,12 +118,14 @@ def fit_predictor(
     seed: int,
     class_weights: np.ndarray | None = None,
     top: TopFactory | None = None,
+    threads: int = 1,
     progress: Callable[[float], None],
 ) -> Predictor:
     """Fit a head on each kind of input that is given, and blend the heads.
 
     `activations`, `signatures` and `validation` pair rows with their encoded labels. `weights` are
-    those of the activations' rows, and `top` builds the network of their head.
+    those of the activations' rows, and `top` builds the network of their head. The `threads` that
+    torch leaves idle fit the two kinds side by side, which changes no result.
     """
     layers = list(hidden) if kind == "mlp" else []
     fits: list[_Fit] = []
@@ -136,19 +141,27 @@ def fit_predictor(
         if len(training.rows) <= _FEW_ROWS:
             fits.append(_Fit("activations, gently", shape, training, GENTLE))
 
-    # A fit's time grows about as the square root of its rows.
-    ends = np.cumsum([0, *(len(fit.training.rows) ** 0.5 for fit in fits)])
+    held_out, truth = validation
+    done = np.zeros(len(fits))
+    lengths = [len(fit.training.rows) ** 0.5 for fit in fits]  # roughly, in time
 
     def report(number: int, share: float) -> None:
-        progress(float(np.interp(share, (0, 1), ends[number : number + 2]) / ends[-1]))
+        done[number] = share
+        progress(float(np.average(done, weights=lengths)))
 
-    held_out, truth = validation
-    heads, curves = [], dict[str, list[float]]()
-    for number, (name, shape, training, pace) in enumerate(fits):
-        head = shape.build(target.outputs, top, seed + number)
-        checking = _examples(held_out.of(shape.source), truth, class_weights)
-        curves[name] = fit_head(head, training, checking, pace, seed, partial(report, number))
-        heads.append(head)
+    def run(number: int, fit: _Fit) -> tuple[Head, list[float]]:
+        head = fit.shape.build(target.outputs, top, seed + number)
+        checking = _examples(held_out.of(head.source), truth, class_weights)
+        return head, fit_head(head, fit.training, checking, fit.pace, seed, partial(report, number))
+
+    # One kind's fits take turns, since a user's own network may draw on torch's global generator.
+    def run_kind(source: Source) -> list[tuple[Head, list[float]]]:
+        return [run(number, fit) for number, fit in enumerate(fits) if fit.shape.source == source]
+
+    each = torch.get_num_threads()
+    with ThreadPoolExecutor(max(threads // each, 1), "", torch.set_num_threads, (each,)) as pool:
+        kinds = pool.map(run_kind, dict.fromkeys(fit.shape.source for fit in fits))
+        heads, curves = zip(*chain.from_iterable(kinds), strict=True)
 
     outputs = _outputs(heads, held_out)
     blend, _ = fit_blend(outputs, truth)
@@ -156,7 +169,7 @@ def fit_predictor(
         shapes=[fit.shape for fit in fits],
         blend=blend.tolist(),
         calibration=Calibration.fit(target, np.tensordot(blend, outputs, 1), truth),
-        curves=curves,
+        curves={fit.name: curve for fit, curve in zip(fits, curves, strict=True)},
     )
     return Predictor(heads, description)
 
@@ -175,6 +188,6 @@ def _examples(
     return Examples(rows, labels, combined / (combined.mean() or 1))
 
 
-def _outputs(heads: list[Head], inputs: Inputs) -> np.ndarray:
+def _outputs(heads: Sequence[Head], inputs: Inputs) -> np.ndarray:
     """Every head's logits or values, [heads, n, outputs]."""
     return np.stack([head.outputs(inputs.of(head.source)).numpy() for head in heads])

@@ -115,6 +115,12 @@ def test_clustering_has_a_cost_and_no_labels(tmp_path):
         ),
         ({"recipe": "accurate"}, "signature for 7,000 rows", "without protection"),
         ({"recipe": "one-shot"}, "Nothing that depends on its labels", "Gradients"),
+        (
+            {"select": {"method": "precomputed"}, "train": {"steps": 0}}
+            | {"privacy": {"label_epsilon": "off"}},
+            "True labels were used",
+            "Nothing that depends",
+        ),
         ({"recipe": "plain"}, "A client can read them", "-bit signature"),
         ({"recipe": "paper", "model": {"top": "server"}}, "to the server: 16", "end to end"),
     ],

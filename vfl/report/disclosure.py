@@ -21,7 +21,7 @@ _SELECTION = {
     "lewis": _SCORES,
     "plugin": "Whatever the plug-in's selection method sends.",
 }
-_BLIND_METHODS = ("none", "random", "rotating", "all", "lewis", "precomputed")
+_BLIND_METHODS = ("none", "random", "rotating", "all", "lewis")
 
 
 @dataclass(frozen=True)

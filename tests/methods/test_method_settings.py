@@ -3,6 +3,7 @@ from pathlib import Path
 import numpy as np
 import pytest
 
+from tests.support import federation, make_tables
 from vfl.config.experiment import Experiment
 from vfl.config.job import Job
 from vfl.config.loading import load, merged, validate
@@ -63,6 +64,14 @@ def test_the_label_owners_baseline_explains_only_its_own_share(regression, binar
     # It holds two of the six columns that add up to the label.
     assert 0.15 < regression.train(**settings)["metrics"]["label_owner_alone"]["r2"] < 0.45
     assert "label_owner_alone" not in binary.train(**settings)["metrics"]
+
+
+def test_the_baseline_is_spared_the_noise_that_the_label_owner_adds_for_others(tmp_path):
+    values = make_tables(tmp_path, rows=900, classes=0, owner_columns=2)
+    values["local"]["label_owner"]["noise"] = 5
+    with federation(tmp_path, values) as running:
+        report = running.train(recipe="plain", model=RIDGE["model"])
+    assert report["metrics"]["label_owner_alone"]["r2"] > 0.15
 
 
 def test_boosting_copes_with_classes_that_its_sample_lacks():

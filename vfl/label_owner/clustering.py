@@ -10,6 +10,8 @@ from vfl.label_owner.leading import Leader
 from vfl.label_owner.results import Results
 from vfl.labels.protection import TrainingLabels
 from vfl.labels.target import Target
+from vfl.learning.calibration import Calibration
+from vfl.learning.metrics import adjusted_rand
 from vfl.train.clustering import assign_all
 from vfl.wire.federation_pb2 import EVALUATE
 
@@ -25,9 +27,8 @@ def cluster(leader: Leader, labels: pl.Series) -> Results:
     test = {"cost": costs["test"] / len(rows.test)}
     known = rows.test[labels.gather(rows.test).is_not_null().to_numpy()]
     if len(known):
-        from sklearn.metrics import adjusted_rand_score  # slow to import, and rarely needed
-
-        test["adjusted_rand"] = adjusted_rand_score(labels.gather(known), clusters[known])
+        classes = labels.gather(known).rank("dense").to_numpy()
+        test["adjusted_rand"] = adjusted_rand(classes, clusters[known])
     validation = {"cost": costs["validation"] / len(rows.validation)}
     sizes = np.bincount(clusters, minlength=job.clusters)
     report = {
@@ -38,6 +39,6 @@ def cluster(leader: Leader, labels: pl.Series) -> Results:
     # To whatever scores with the model, the clusters are classes named by number.
     target = Target(task="classification", classes=list(map(str, range(job.clusters))))
     design = Design(target=target, cuts=led.cuts, top=None)
-    head = Head(design, TrainedTop.as_it_is(led.trained.top, target))
+    head = Head(design, TrainedTop(led.trained.top, Calibration.unchanged(target)))
     results = Results.of(leader, led, head, report, {})
     return replace(results, rows=results.rows.with_columns(cluster=clusters))

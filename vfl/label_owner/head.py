@@ -36,14 +36,6 @@ class TrainedTop:
     ) -> Self:
         return cls(module, Calibration.fit(target, _outputs(module, inputs), truth))
 
-    @classmethod
-    def as_it_is(cls, module: nn.Module, target: Target) -> Self:
-        threshold = None if target.positive is None else 0.5
-        bias = [0.0] * target.outputs
-        return cls(
-            module, Calibration(slope=1, bias=bias, positive=target.positive, threshold=threshold)
-        )
-
     def predict(self, inputs: Inputs) -> np.ndarray:
         return self.calibration.apply(_outputs(self.module, inputs))
 

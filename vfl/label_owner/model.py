@@ -96,7 +96,7 @@ class StoredModel:
                 if own:
                     own.close()
 
-        result = beside(link, lead, own.hold if own else None)
+        result, _ = beside(link, lead, own.hold if own else None)
         link.send(SERVER, Instruction(finish=True))
         return result
 

@@ -8,15 +8,18 @@ from vfl.train.modules import torch_threads
 from vfl.transport.link import Link
 
 T = TypeVar("T")
+H = TypeVar("H")
 
 
-def beside(link: Link, lead: Callable[[], T], hold: Callable[[Link], None] | None) -> T:
+def beside(
+    link: Link, lead: Callable[[], T], hold: Callable[[Link], H] | None
+) -> tuple[T, H | None]:
     """Run `lead` here and `hold` at the seat of the own columns. A failure of one ends both."""
     if hold is None:
-        return lead()
+        return lead(), None
     session = link.session
 
-    def end_on_failure(done: Future[None]) -> None:
+    def end_on_failure(done: Future[H]) -> None:
         if failure := done.exception():
             session.abort(failure)
 
@@ -28,5 +31,4 @@ def beside(link: Link, lead: Callable[[], T], hold: Callable[[Link], None] | Non
         except BaseException as failure:
             session.abort(failure)
             raise
-        holding.result()
-        return result
+        return result, holding.result()

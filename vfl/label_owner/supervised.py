@@ -1,22 +1,21 @@
 """Classification and regression at the label owner, from the aligned rows to the results."""
 
 import functools
-from dataclasses import dataclass, replace
-from typing import Any
+from dataclasses import dataclass
+from typing import cast
 
 import numpy as np
 import polars as pl
 
-from vfl.align.split import Alignment
 from vfl.config.party import LabelledDataset
-from vfl.data.features import Features
 from vfl.errors import ConfigError
 from vfl.label_owner.guard import LabelGuard
 from vfl.label_owner.head import Design, Head, TrainedTop
 from vfl.label_owner.leading import Leader, Led
 from vfl.label_owner.results import Results, quality
-from vfl.labels.target import Target
-from vfl.learning import boosting, metrics
+from vfl.labels.target import Target, Task
+from vfl.learning import metrics
+from vfl.learning.calibration import Calibration
 from vfl.learning.refit import Inputs, Predictor, fit_predictor
 from vfl.maths.arrays import Arrays
 from vfl.train.base import balancing_weights
@@ -25,14 +24,11 @@ from vfl.train.modules import custom_module, threads_for, torch_threads
 from vfl.train.record import recorded
 from vfl.wire.federation_pb2 import EVALUATE, REFIT
 
-BASELINE_ROWS, BASELINE_CELLS, BASELINE_CLASSES = 10_000, 300_000, 32
-
 
 def learn(leader: Leader, guard: LabelGuard, labels: pl.Series) -> Results:
     """`labels` are the true ones of the aligned rows."""
     job, rows, dataset = leader.job, leader.rows, guard.dataset
-    task: Any = job.task
-    target = Target.fit(task, labels, rows.train, dataset.positive)
+    target = Target.fit(cast(Task, job.task), labels, rows.train, dataset.positive)
     if job.trainer == "linear" and target.outputs > 2:
         raise ConfigError("model.penalty fits l1-logistic regression, which needs two classes")
     released = functools.cache(lambda: guard.release(target, labels, leader.ids, rows.train))
@@ -42,21 +38,6 @@ def learn(leader: Leader, guard: LabelGuard, labels: pl.Series) -> Results:
 
     # From here on true labels are used, and nothing that depends on them is sent.
     return _Ending(leader, dataset, led, target, target.encode(labels)).results()
-
-
-def with_baseline(
-    results: Results, features: Features, labels: pl.Series, rows: Alignment, seed: int
-) -> Results:
-    """Add what the label owner's own `features` achieve alone, on a sample that keeps it quick."""
-    target = results.head.design.target
-    if target.outputs > BASELINE_CLASSES:
-        return results
-    most_rows, truth = min(BASELINE_ROWS, BASELINE_CELLS // features.width), target.encode(labels)
-    train = np.sort(np.random.default_rng(seed).permutation(rows.train)[:most_rows])
-    test = features.take(rows.test), truth[rows.test]
-    alone = boosting.alone(target, features.take(train), truth[train], *test, seed, most_rows)
-    scores = {**results.report["metrics"], "label_owner_alone": alone}
-    return replace(results, report={**results.report, "metrics": scores})
 
 
 @dataclass(frozen=True)
@@ -80,9 +61,10 @@ class _Ending:
             predictor, validation = self._refit(receiver)
         else:
             validation = receiver.receive(len(rows.validation))
-            predictor = TrainedTop.as_it_is(top, target)  # calibration would undo a solution
             if job.trainer == "neural":
                 predictor = TrainedTop.calibrated(top, target, validation, truth[rows.validation])
+            else:  # calibration would undo an exact solution
+                predictor = TrainedTop(top, Calibration.unchanged(target))
 
         link.enter(EVALUATE)
         predictions = [predictor.predict(block) for block in receiver.blocks(len(rows.test))]
@@ -128,6 +110,7 @@ class _Ending:
                 seed=job.seed,
                 class_weights=balancing_weights(labels, self.target.outputs) if balanced else None,
                 top=functools.partial(custom_module, factory, seed=job.seed) if factory else None,
+                threads=attempt.config.threads,
                 progress=attempt.link.progress,
             )
         return predictor, validation

@@ -1,5 +1,7 @@
 """A training job at the label owner: admission, alignment, the task's stages, and storage."""
 
+from typing import NamedTuple
+
 import polars as pl
 
 from vfl.align import match_at_owner
@@ -11,13 +13,14 @@ from vfl.data.features import Features
 from vfl.data.preprocessing import Preprocessor
 from vfl.data.table import Table
 from vfl.errors import ConfigError, DataError
+from vfl.label_owner.baseline import with_baseline
 from vfl.label_owner.clustering import cluster
 from vfl.label_owner.doubts import doubts
 from vfl.label_owner.guard import LabelGuard
 from vfl.label_owner.leading import Leader
 from vfl.label_owner.own_columns import beside
 from vfl.label_owner.results import Results
-from vfl.label_owner.supervised import learn, with_baseline
+from vfl.label_owner.supervised import learn
 from vfl.label_owner.table import draw_split, has_columns, read_labelled
 from vfl.maths.arrays import Arrays
 from vfl.party.attempt import Attempt
@@ -37,6 +40,13 @@ from vfl.wire.session_pb2 import Ack
 
 LEAST_ROWS = 20
 SMALL_OVERLAP = 0.1
+
+
+class _Own(NamedTuple):
+    """The label owner's columns, and their part of the model."""
+
+    features: Features
+    part: Part
 
 
 def train(attempt: Attempt[OwnerConfig]) -> None:
@@ -59,23 +69,23 @@ def train(attempt: Attempt[OwnerConfig]) -> None:
     rows = Alignment(**saved.stage(ALIGNED, lambda: _align(attempt, job, dataset, table)))
     ids, labels = table.ids.gather(rows.index), labelled.labels.gather(rows.index)
     leader = Leader(attempt, job, rows, ids, saved, precomputed)
-    own: list[tuple[Features, Part]] = []
 
     def lead() -> Results:
         link.enter(PREPARE)
         return cluster(leader, labels) if job.task == "clustering" else learn(leader, guard, labels)
 
-    def hold(seat: Link) -> None:
+    def hold(seat: Link) -> _Own:
         holder = Holder(attempt, job, dataset, table, seat, Gate())
         features = holder.prepare(rows)
         part, _ = holder.fit(features, rows, saved.beside("columns"))
-        own.append((features, part))
+        return _Own(features, part)
 
-    results = beside(link, lead, hold if holds else None).counting(labelled)
+    results, own = beside(link, lead, hold if holds else None)
+    results = results.counting(labelled)
     if own and job.task != "clustering":
-        results = with_baseline(results, own[0][0], labels, rows, job.seed)
+        results = with_baseline(results, own.features.clean, labels, rows, job.seed)
     attempt.warn(*doubts(results.report))
-    _store(attempt, attempt.manifest(job, fingerprint), results, [part for _, part in own])
+    _store(attempt, attempt.manifest(job, fingerprint), results, own.part if own else None)
 
 
 def _refuse_unused(dataset: LabelledDataset, job: Job, holds: bool) -> None:
@@ -106,7 +116,7 @@ def _align(
 
 
 def _store(
-    attempt: Attempt[OwnerConfig], manifest: Manifest, results: Results, parts: list[Part]
+    attempt: Attempt[OwnerConfig], manifest: Manifest, results: Results, part: Part | None
 ) -> None:
     """The label owner stores its part last, so a version that it lists is whole at every party."""
     link = attempt.link
@@ -115,7 +125,7 @@ def _store(
     link.send(SERVER, Instruction(stage=link.stage, save=True))
     tally = link.recv(SERVER, Tally)
     with attempt.state.new_model(manifest.model, manifest.version) as folder:
-        for part in parts:
+        if part:
             part.write(folder)
         results.write(folder, manifest, tally, attempt.state.warnings(manifest.version))
         manifest.write(folder)

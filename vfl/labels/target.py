@@ -44,9 +44,9 @@ class Target(BaseModel):
                 raise DataError("the target is constant on the training rows")
             return cls(task=task, mean=values.mean(), scale=values.std())
         classes = _classes(labels)
-        seen = cls(task=task, classes=classes).encode(labels)[train_rows]
-        counts = np.bincount(seen, minlength=len(classes))
-        if np.count_nonzero(counts) < 2:
+        names, sizes = labels.gather(train_rows).alias("label").value_counts()
+        counts = dict(zip(_spelled(names), sizes, strict=True))
+        if len(counts) < 2:
             raise DataError("the training rows hold one class only")
         return cls(task=task, classes=classes, positive=_positive(classes, counts, positive))
 
@@ -103,7 +103,7 @@ def _natural_key(name: str) -> list[str | float]:
     return [float(part) if place % 2 else part for place, part in enumerate(parts)]
 
 
-def _positive(classes: list[str], counts: np.ndarray, named: str | None) -> int | None:
+def _positive(classes: list[str], counts: dict[str, int], named: str | None) -> int | None:
     if len(classes) != 2:
         if named is not None:
             raise DataError("only a task with two classes has a positive class")
@@ -117,4 +117,4 @@ def _positive(classes: list[str], counts: np.ndarray, named: str | None) -> int 
     # Where classes are simply numbered 1 and 2, the 1 does not mean "yes".
     if len(usual) == 1 and "2" not in classes:
         return usual[0]
-    return int(counts[1] <= counts[0])
+    return int(counts[classes[1]] <= counts[classes[0]])

@@ -54,5 +54,4 @@ def alone(
             predictions[:, model.classes_] = model.predict_proba(test_features)
         else:
             predictions = model.predict(test_features)
-    unchanged = Calibration(slope=1, bias=[0] * target.outputs)
-    return metrics.score(target, unchanged, predictions, test_labels)
+    return metrics.score(target, Calibration.unchanged(target), predictions, test_labels)

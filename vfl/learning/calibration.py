@@ -34,6 +34,14 @@ class Calibration(BaseModel):
         threshold = _threshold(fitted.apply(outputs)[:, target.positive])
         return fitted.model_copy(update={"threshold": threshold})
 
+    @classmethod
+    def unchanged(cls, target: Target) -> Self:
+        """Leaves the outputs as they are, and decides for the likeliest class."""
+        threshold = None if target.positive is None else 0.5
+        return cls(
+            slope=1, bias=[0] * target.outputs, positive=target.positive, threshold=threshold
+        )
+
     def apply(self, outputs: np.ndarray) -> np.ndarray:
         """Probabilities [n, classes] or standardised values [n], as float32."""
         outputs = outputs.reshape(-1, len(self.bias)).astype(np.float32, copy=False)

@@ -61,8 +61,26 @@ def constant_guess(
         guess = train_labels.mean(dtype=np.float64)
     else:
         guess = np.bincount(train_labels, minlength=target.outputs) / len(train_labels)
-    unchanged = Calibration(slope=1, bias=[0] * target.outputs)
-    return score(target, unchanged, np.broadcast_to(guess, (len(labels), *guess.shape)), labels)
+    guesses = np.broadcast_to(guess, (len(labels), *guess.shape))
+    return score(target, Calibration.unchanged(target), guesses, labels)
+
+
+def adjusted_rand(first: np.ndarray, second: np.ndarray) -> float:
+    """How alike two groupings [n] of the same rows are: 1 if equal, about 0 if unrelated.
+
+    Groups are numbered from 0 up.
+    """
+
+    def pairs_within(groups: np.ndarray) -> int:
+        sizes = np.unique_counts(groups).counts
+        return int(sizes @ (sizes - 1))
+
+    left, right = pairs_within(first), pairs_within(second)
+    both = pairs_within(first.astype(np.int64) * (second.max() + 1) + second)
+    if left == right == both:
+        return 1.0
+    by_chance = left * right / (len(first) * (len(first) - 1))
+    return (both - by_chance) / ((left + right) / 2 - by_chance)
 
 
 def confusion(

@@ -70,16 +70,17 @@ def weighted_loss(outputs: Tensor, values: Tensor, weights: Tensor | None) -> tu
 
     The loss is cross-entropy for int64 `values` [n], and otherwise the squared error.
     """
-    outputs, rows = outputs.detach().T, len(values)  # so the softmax is vectorised over the rows
+    outputs, values, rows = outputs.detach(), values[:, None], len(values)
     shares = torch.full((rows,), 1 / rows) if weights is None else weights / rows
     if values.dtype == torch.int64:
-        logs, classes = outputs.log_softmax(0), values[None]
-        losses = -logs.gather(0, classes)
-        slopes = logs.exp_().scatter_(0, classes, torch.expm1(-losses))
+        few = outputs.shape[1] < 16  # to fill a SIMD vector, which the rows then do better
+        logs = outputs.T.log_softmax(0).T if few else outputs.log_softmax(1)
+        losses = -logs.gather(1, values)
+        slopes = logs.exp_().scatter_(1, values, torch.expm1(-losses))
     else:
         errors = outputs - values
         losses, slopes = errors.square(), 2 * errors
-    return losses.mv(shares).item(), slopes.mul_(shares).T
+    return shares.dot(losses[:, 0]).item(), slopes.mul_(shares[:, None])
 
 
 def backward_from(outputs: Tensor, gradient: Tensor) -> None:

@@ -6,7 +6,6 @@ model, because fixed noise on activations would cancel between two sets of weigh
 
 import numpy as np
 import polars as pl
-from scipy.special import ndtri
 
 from vfl.data.features import Features
 from vfl.maths.prf import derive, keyed_hash
@@ -21,6 +20,8 @@ class NoisyFeatures(Features):
         self._keys = [derive(secret, name) for name in clean.preprocessor.names]
 
     def _block(self, rows: np.ndarray) -> np.ndarray:
+        from scipy.special import ndtri  # slow to import, and noise is off by default
+
         ids = self._ids.gather(rows)
         words = np.column_stack([keyed_hash(key, ids)[:, 0] >> 32 for key in self._keys])
         noise = self._level * ndtri((words + 0.5) / 2**32)

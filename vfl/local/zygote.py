@@ -6,6 +6,7 @@ input closes, which is also what the death of the process that launched it does.
 """
 
 import gc
+import importlib
 import json
 import os
 import select
@@ -16,14 +17,11 @@ import traceback
 from pathlib import Path
 from typing import Any, NoReturn
 
-import vfl.client.daemon
-import vfl.label_owner.daemon
-import vfl.select.hacore
-import vfl.server.daemon  # noqa: F401
 from vfl.daemons import serve
 from vfl.errors import as_vfl_error
 
 _EVENTS = os.dup(1)
+_SHARED_MODULES = ("client.daemon", "label_owner.daemon", "server.daemon", "select.hacore")
 
 
 def _tell(ticket: int, **news: Any) -> None:
@@ -55,8 +53,16 @@ def _become_daemon(request: dict[str, Any], lifeline: int) -> NoReturn:
         os._exit(code)
 
 
-def main() -> None:
+def _import_for_all() -> None:
+    gc.disable()  # modules stay, and searching them for garbage takes a fifth of the time
+    for name in _SHARED_MODULES:
+        importlib.import_module(f"vfl.{name}")
     gc.freeze()
+    gc.enable()
+
+
+def main() -> None:
+    _import_for_all()
     lifeline, held_open = os.pipe()
     children: dict[int, int] = {}  # tickets by process id
     with open(0, "rb", buffering=0) as requests:  # unbuffered, so that `select` sees all of it

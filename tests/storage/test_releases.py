@@ -1,0 +1,123 @@
+"""What any release stored opens whole in this one. `release.py` tells how the archives are made.
+
+If a test here fails, a change has altered the meaning of users' files. Do not write the archive
+anew: keep reading the old format, and give the new one its own number.
+"""
+
+import json
+import shutil
+
+import numpy as np
+import polars as pl
+import pytest
+from polars.testing import assert_frame_equal
+
+from tests.serving.helpers import OWNER, scorer, vfl
+from tests.storage.release import ASKED, BREAKS_IN_EPOCH, CLIENT, EPOCHS, RELEASES, Deployed
+from vfl.api import Run
+from vfl.errors import VflError
+from vfl.party.part import Part
+from vfl.report.numbers import number
+from vfl.storage.ledgers import charge_hashes
+from vfl.transport.credentials import load_member
+from vfl.wire.align_pb2 import Points
+from vfl.wire.train_pb2 import Verdict
+
+
+@pytest.fixture(scope="module", params=sorted(RELEASES.iterdir()), ids=lambda path: path.name)
+def folder(request, tmp_path_factory):
+    folder = tmp_path_factory.mktemp("release")
+    shutil.unpack_archive(request.param, folder)
+    return folder
+
+
+@pytest.fixture(scope="module")
+def expected(folder):
+    return json.loads((folder / "expected.json").read_text())
+
+
+@pytest.fixture(scope="module")
+def running(folder):
+    """The daemons, on the stored keys, configs and state."""
+    with Deployed(folder) as daemons:
+        yield daemons
+
+
+def assert_same(predictions, stored):
+    assert_frame_equal(pl.DataFrame(predictions), pl.DataFrame(stored), rel_tol=1e-3, abs_tol=1e-4)
+
+
+def test_models_predict_the_same(running, expected):
+    for model, stored in expected["predictions"].items():
+        assert set(stored["status"]) == {"ok"}
+        assert_same(running.predictions(model), stored)
+    assert running.ledgers() == expected["ledgers"]  # these rows were scored before
+
+
+def test_a_remembered_match_is_used(running, expected, tap):
+    report = scorer(running, running.report("coreset")).evaluate()
+    assert not any(isinstance(sent.message, Points) for sent in tap)
+    assert report["metrics"]["test"] == pytest.approx(expected["evaluated"], rel=1e-3)
+
+
+def test_job_records_keep_their_outcomes(running, expected):
+    def status(*job):
+        return json.loads(vfl("status", *job, "--config", running.config(OWNER), "--json").stdout)
+
+    jobs = {job["model"]: job["id"] for job in status()["jobs"] if job["kind"] == "training"}
+    for model, metrics in expected["metrics"].items():
+        assert status(jobs[model])["report"]["metrics"]["test"] == metrics
+    note = running.state(OWNER).explain(expected["broken"], VflError(f"{OWNER}: it broke"))
+    assert note.detail == "on purpose"
+
+
+def test_a_job_goes_on_from_its_checkpoints_and_is_not_charged_again(running, expected, tap):
+    ledgers = [running.state(name).ledger("default") for name in (OWNER, CLIENT)]
+    before = {path: path.stat().st_size for folder in ledgers for path in folder.iterdir()}
+    losses = running.resume(expected["broken"])["curves"]["train"]
+    epochs = sum(isinstance(s.message, Verdict) for s in tap) / 2  # to the client, and own columns
+    assert epochs == EPOCHS - BREAKS_IN_EPOCH + 1
+    assert losses == pytest.approx(expected["losses"], rel=0.01)
+    assert running.ledgers() == expected["ledgers"]
+    assert {path: path.stat().st_size for folder in ledgers for path in folder.iterdir()} == before
+
+
+def test_disclosed_hash_functions_are_recognised(running, expected):
+    state = running.state(CLIENT)
+    hashing = Part.read(state.find_model("coreset")).hashing
+    planes = np.vstack([hashing["projection"], hashing["thresholds"]]).T
+    charge_hashes(state.ledger("default"), planes, allowance=0)
+    assert running.ledgers()["bits"] == expected["ledgers"]["bits"] >= len(planes) > 0
+
+
+def test_the_audit_reads_the_same_records(running, expected, tmp_path):
+    assert running.records("coreset") == pytest.approx(expected["records"])
+    for name in (OWNER, CLIENT):
+        vfl("audit", "coreset", "--config", running.config(name), "--out", tmp_path / name)
+
+
+def test_the_authority_still_renews_and_remembers_whom_it_revoked(folder, tmp_path):
+    kits = shutil.copytree(folder / "kits", tmp_path / "kits")
+    where = "--federation", folder / "federation.yaml", "--out", kits
+    before = load_member(kits / CLIENT / "party.yaml")[1].certificate
+    vfl("certificate", "renew", CLIENT, *where)
+    credentials = load_member(kits / CLIENT / "party.yaml")[1]
+    assert credentials.me.name == CLIENT and credentials.certificate != before
+    with pytest.raises(VflError, match="leaver was revoked"):
+        load_member(kits / "leaver/party.yaml")
+    with pytest.raises(VflError, match="leaver holds no certificate"):
+        vfl("certificate", "renew", "leaver", *where)
+
+
+def test_a_run_s_folder_opens_elsewhere(folder, expected, launcher):
+    run, stored = Run(folder / "run"), expected["run"]
+    assert run.metrics == stored["metrics"]
+    assert run.selection["id"].to_list() == stored["selected"]
+    predictions = run.predict(ASKED, launcher=launcher).to_dict(as_series=False)
+    assert_same(predictions, stored["predictions"])
+
+
+@pytest.mark.parametrize("name", ["run", "comparison"])
+def test_pages_are_written_again(folder, expected, name):
+    vfl("report", folder / name)
+    assert number(expected["run"]["metrics"]["rmse"]) in (folder / name / "report.html").read_text()

@@ -198,6 +198,7 @@ BAD_MESSAGES = {
     "unknown seat": frame(target=99),
     "seat or stage": frame(stage=99),
     "oversized frame": frame(payload=bytes(2 * CHUNK_BYTES)),
+    "undersized frames": frame(more=True),
     "sent no valid Hello": frame(target=0, payload=b"nonsense"),
     "impossible progress": {"progress": wire.Progress(fraction=float("nan"))},
     "oversized report": {"outcome": wire.Outcome(cause="x" * 100_000)},

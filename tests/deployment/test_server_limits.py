@@ -1,5 +1,6 @@
 """Limits that real processes would need gigabytes, or another release, to reach."""
 
+import sys
 from unittest.mock import Mock
 
 import pytest
@@ -9,9 +10,9 @@ from vfl.daemons import build
 from vfl.errors import ConfigError, ProtocolError
 from vfl.server import relay
 from vfl.server.line import Line
-from vfl.transport.envelope import Frame
-from vfl.transport.session import OWNER, Session
-from vfl.wire.federation_pb2 import Start
+from vfl.transport.envelope import Frame, unwrap, wrap
+from vfl.transport.session import OWNER, SERVER, Session
+from vfl.wire.federation_pb2 import Outcome, Start, Upstream
 
 
 def test_a_slow_reader_cannot_be_made_to_fill_the_servers_memory(monkeypatch):
@@ -23,6 +24,17 @@ def test_a_slow_reader_cannot_be_made_to_fill_the_servers_memory(monkeypatch):
         carrier.route(OWNER, [frame])
     with pytest.raises(ProtocolError, match="more than slow can take"):
         carrier.route(OWNER, [frame])
+
+
+@pytest.mark.parametrize("target", [SERVER, OWNER])
+def test_a_small_frame_that_waits_does_not_keep_its_envelope(target):
+    session = Session(1, Start(parties=["server", "owner", "a", "b"]), lambda _: None)
+    carrier = relay.Relay(session, [Line(name, None) for name in session.start.parties[1:]], Mock())
+    padding = Upstream(outcome=Outcome(cause="x" * 100_000))
+    envelope = wrap(padding, [Frame(2, target, 0, 0, False, True, b"small")])
+    references = sys.getrefcount(envelope)
+    carrier.route(2, unwrap(envelope, Upstream)[1])
+    assert sys.getrefcount(envelope) == references
 
 
 def test_a_server_of_another_protocol_is_named(tmp_path, daemons, monkeypatch):

@@ -55,10 +55,12 @@ class Relay:
                 raise ProtocolError("it sent a frame for an unknown seat or stage")
             if (size := frame.size) > CHUNK_BYTES + 64:
                 raise ProtocolError("it sent an oversized frame")
+            if frame.more and size < CHUNK_BYTES:
+                raise ProtocolError("it cut a message into undersized frames")
             if sender != SERVER:
                 self.meter.sent_by(session.name_at(sender), frame.stage, size)
             if frame.target == SERVER:
-                session.deliver(frame)
+                session.deliver(frame.to_keep())
             elif sender in self._held:
                 ready += self._gather(sender, frame)
             else:
@@ -72,7 +74,7 @@ class Relay:
             return [frame]
         if len(held) >= MAX_HELD_FRAMES:
             raise ProtocolError("it ran too far ahead of the other clients")
-        held.append(frame)
+        held.append(frame.to_keep())
         ready: list[Frame] = []
         while all(self._held.values()):
             for queue in self._held.values():

@@ -38,6 +38,12 @@ class Frame(NamedTuple):
     def size(self) -> int:
         return _HEADER.size + len(self.payload)
 
+    def to_keep(self) -> "Frame":
+        """A view keeps its whole envelope in memory, so one of a small part of it is copied."""
+        view = memoryview(self.payload)
+        small = 2 * len(view) < memoryview(view.obj).nbytes
+        return self._replace(payload=bytes(view)) if small else self
+
 
 def loads(frames: Iterable[Frame]) -> Iterator[list[Frame]]:
     """The frames for each envelope in turn."""

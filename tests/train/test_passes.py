@@ -26,7 +26,7 @@ def assert_as_autograd(module, top, width=3):
     passes.weight_gradients()
     np.testing.assert_array_equal(inputs, leaf.detach())
     for ours, theirs in zip(module.parameters(), reference.parameters(), strict=True):
-        torch.testing.assert_close(ours.grad, theirs.grad)
+        torch.testing.assert_close(ours.grad, theirs.grad, check_stride=True)
 
 
 @settings(derandomize=True, max_examples=60, deadline=None)
@@ -51,7 +51,14 @@ def hooked():
     return nn.Sequential(layer)
 
 
+def transposed():
+    layer = nn.Linear(3, 2)
+    layer.weight.data = torch.randn(3, 2).T
+    return layer
+
+
 OTHERS = {
+    "transposed weights": transposed,
     "another layer": lambda: nn.Sequential(nn.Linear(3, 4), nn.Tanh()),
     "no bias": lambda: nn.Linear(3, 2, bias=False),
     "a subclass": lambda: Doubled(3, 2),

@@ -35,7 +35,7 @@ def passes_of(module: nn.Module, top: bool) -> Passes:
     weights = [weight for layer in layers for weight in layer.parameters()]
     plain = (
         all(type(layer) is nn.ReLU or _is_affine(layer) for layer in layers)
-        and all(weight.requires_grad and not weight._backward_hooks for weight in weights)
+        and all(map(_is_ordinary, weights))
         and len(set(weights)) == len(weights)
         and not any(map(_has_hooks, module.modules()))
     )
@@ -44,6 +44,11 @@ def passes_of(module: nn.Module, top: bool) -> Passes:
 
 def _is_affine(layer: nn.Module) -> bool:
     return type(layer) in (nn.Linear, Linear) and layer.bias is not None
+
+
+def _is_ordinary(weight: Tensor) -> bool:
+    """The fused optimiser needs a gradient laid out as its weight is, and ours are contiguous."""
+    return weight.requires_grad and weight.is_contiguous() and not weight._backward_hooks
 
 
 def _has_hooks(module: nn.Module) -> bool:

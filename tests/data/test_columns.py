@@ -139,6 +139,7 @@ def test_a_value_in_several_spellings_is_one_category(column, caplog):
     assert column(cells) == [*["St John's"] * 4, "Bonn", None]
     assert """row 3, column 'a': "st john's" is read as "St John's\"""" in caplog.text
     assert column(cells, types={"a": "category"}) == [*cells[:5], None]
+    assert column(cells, trained="category") == [*cells[:5], None]
     labels = ["won\u2019t", "will", "won't", "won\u2019t"]
     assert column(labels, reading="text") == ["won\u2019t", "will", "won\u2019t", "won\u2019t"]
 

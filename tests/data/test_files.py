@@ -55,6 +55,7 @@ FORMS = {
         f"{n},{row}\n" for n, row in zip(["", *"012"], CLEAN.splitlines(), strict=True)
     ),
     "totals": CLEAN + "Total,1234.25,,,\n",
+    "totals without empty fields": CLEAN + "Total,1234.25\n",
     "separate accents": CLEAN.replace("ü", "u\u0308"),
 }
 

@@ -3,6 +3,7 @@
 import polars as pl
 import pytest
 
+from tests.serving.helpers import OWNER, changed, ids_of, scorer
 from tests.support import federation, make_tables
 
 JOBS = {
@@ -30,3 +31,12 @@ def test_the_job_runs_without_them(running, job):
     report = running.train(**JOBS[job])
     assert "left out: 'name'" in report["warnings"][0]
     assert report["metrics"]["test"]["auc"] > 0.95
+
+
+def test_ids_outside_its_own_table_are_predicted(running):
+    report = running.train()
+    ids = ids_of(running, report)
+    before = scorer(running, report).predict(ids)
+    assert set(before["status"]) == {"ok"}
+    with changed(running, OWNER, lambda table: table.filter(~pl.col("id").is_in(ids.implode()))):
+        assert scorer(running, report).predict(ids).equals(before)

@@ -11,9 +11,8 @@ import polars as pl
 
 from vfl.config.experiment import Experiment
 from vfl.config.party import Dataset, LabelledDataset
-from vfl.config.source import Source
+from vfl.config.source import KEY_SEPARATOR, Source
 from vfl.data.fingerprint import fingerprint
-from vfl.data.ids import KEY_SEPARATOR
 from vfl.data.table import Table, read_ids
 from vfl.encoders import list_images
 from vfl.errors import ConfigError

@@ -9,6 +9,7 @@ from pydantic import Field, field_validator, model_validator
 from vfl.config.base import LocalPath, Settings
 
 MAX_KEY_PARTS = 8
+KEY_SEPARATOR = "\x1f"  # joins the parts of a composite key into one id
 
 ColumnType = Literal["number", "category", "date", "boolean"]
 FileFormat = Literal["text", "workbook", "parquet"]

@@ -186,7 +186,7 @@ class Feature(Column):
         self, conventions: Conventions, position: int, declared: str | None, trained: str | None
     ) -> None:
         super().__init__(conventions, position, declared)
-        self._type = trained or declared
+        self._type, self._trained = trained or declared, trained
         self._repetitive = False
 
     def add(self, cells: pl.Series) -> None:
@@ -226,7 +226,7 @@ class Feature(Column):
         spelled = distinct.cast(pl.String)
         if not names.equals(spelled):
             cells = cells.cast(pl.String).replace_strict(spelled, names, default=None)
-        if self._declared != "category":
+        if self._declared != "category" and not self._trained:  # a model knows its own spellings
             cells = self._unified(cells, folded)
         return (cells if is_text(cells) else cells.cast(pl.String)).cast(pl.Categorical)
 

@@ -74,3 +74,7 @@ class Header:
         if _PATTERN.fullmatch(self.names[matches[0]]):
             raise DataError("a column's name is a pattern", f"{self._path}: rename {name!r}")
         return matches[0]
+
+
+def names_totals(cell: str) -> bool:
+    return cell.strip().lower().rstrip(":") in ("total", "totals", "grand total")

@@ -7,10 +7,9 @@ from typing import Self
 
 import polars as pl
 
+from vfl.config.source import KEY_SEPARATOR
 from vfl.data.limits import MAX_ID_BYTES
 from vfl.data.text import CellError, as_text, spread_sample
-
-KEY_SEPARATOR = "\x1f"
 
 
 def id_text(cells: pl.Series) -> pl.Series:

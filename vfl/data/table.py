@@ -13,15 +13,13 @@ from vfl.data.files import open_table
 from vfl.data.files.base import TableFile
 from vfl.data.files.grid import Grid
 from vfl.data.fingerprint import fingerprint
-from vfl.data.header import Header
+from vfl.data.header import Header, names_totals
 from vfl.data.ids import KEY_SEPARATOR, id_text, join_key, looks_like_heading, repeats
 from vfl.errors import DataError
 
 log = logging.getLogger(__name__)
 
 Reading = Literal["text", "number", "order", "raw"]
-
-_TOTALS = ("total", "totals", "grand total")
 
 
 @dataclass
@@ -91,7 +89,7 @@ def read_table(
     typed = {name: features[i].finish() for name, i in feature_at.items()}
     kept = {name: _read(others[i], reserved[name]) for name, i in reserved_at.items()}
     table = Table(ids, _frame(typed, rows), _frame(kept, rows))
-    if isinstance(file, Grid) and rows > 1 and ids[-1].lower().rstrip(":") in _TOTALS:
+    if isinstance(file, Grid) and rows > 1 and names_totals(ids[-1]):
         log.warning(
             "%s: row %d is left out as a row of totals", file.path, file.row_number(rows - 1)
         )

@@ -11,8 +11,7 @@ import polars as pl
 from cryptography import x509
 
 from vfl.config.party import OwnerConfig
-from vfl.config.source import MAX_KEY_PARTS
-from vfl.data.ids import KEY_SEPARATOR
+from vfl.config.source import KEY_SEPARATOR, MAX_KEY_PARTS
 from vfl.data.limits import MAX_ID_BYTES
 from vfl.data.text import as_text
 from vfl.errors import ConfigError, RefusedError, UnavailableError, VflError

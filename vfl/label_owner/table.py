@@ -10,7 +10,7 @@ from vfl.align.split import Alignment, hashed, parts_by_name, parts_in_order
 from vfl.config.encoder import EncoderSettings
 from vfl.config.job import Job
 from vfl.config.party import LabelledDataset
-from vfl.data.ids import KEY_SEPARATOR
+from vfl.config.source import KEY_SEPARATOR
 from vfl.data.preprocessing import Preprocessor
 from vfl.data.table import Reading, Table
 from vfl.errors import ConfigError, DataError

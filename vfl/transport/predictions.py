@@ -9,6 +9,7 @@ import grpc
 
 from vfl.config.loading import validate
 from vfl.config.party import Identity
+from vfl.config.source import KEY_SEPARATOR
 from vfl.errors import ConfigError, UnavailableError, VflError, error_for
 from vfl.transport.channels import dial
 from vfl.transport.credentials import Credentials
@@ -79,4 +80,4 @@ class PredictClient:
 
 
 def _joined(id: Id) -> str:
-    return "\x1f".join(map(str, id)) if isinstance(id, tuple | list) else str(id)
+    return KEY_SEPARATOR.join(map(str, id)) if isinstance(id, tuple | list) else str(id)

@@ -13,7 +13,7 @@ import polars as pl
 from vfl.config.source import Source
 from vfl.data.files.base import BATCH_CELLS
 from vfl.data.files.grid import Grid
-from vfl.data.header import filled, header_fit
+from vfl.data.header import filled, header_fit, names_totals
 from vfl.data.limits import MAX_ROWS, check_limit
 from vfl.errors import DataError
 
@@ -109,7 +109,7 @@ class TextFile(Grid):
         if filled(row[len(self.header.names) :]):
             advice = f"put quotes around values that hold {self._separator!r}"
             raise DataError("a row has more fields than the header", f"{where}; {advice}")
-        if len(row) < self._fields and filled(row):
+        if len(row) < self._fields and filled(row) and not names_totals(row[0]):
             advice = f"unless the file is cut off, give each empty value its {self._separator!r}"
             raise DataError("a row has fewer fields than the header", f"{where}; {advice}")
 

@@ -5,7 +5,7 @@
 #   vfl compare configs/paper/regularised-blog.yaml --out regularised-blog
 #
 # The ratio in summary.csv is the loss ratio; results.csv also has rmse and seconds.train.
-# vfl.local.coefficients reads a run's solution, for its distance to the full model.
+# vfl.Run(RUN).coefficients() gives a run's solution, for its distance to the full model.
 experiment: ../../data/blogfeedback-4/experiment.yaml
 seeds: 5
 metric: objective.all

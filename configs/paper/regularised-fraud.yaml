@@ -4,7 +4,7 @@
 #   vfl compare configs/paper/regularised-fraud.yaml --out regularised-fraud
 #
 # The ratio in summary.csv is the loss ratio; results.csv also has f1 and seconds.train.
-# vfl.local.coefficients reads a run's solution, for its distance to the full model.
+# vfl.Run(RUN).coefficients() gives a run's solution, for its distance to the full model.
 experiment: ../../data/creditcard-4/experiment.yaml
 seeds: 5
 metric: objective.all

@@ -4,7 +4,7 @@ import pytest
 
 from vfl.config.experiment import Experiment
 from vfl.config.job import Job
-from vfl.config.loading import load, parse_assignments
+from vfl.config.loading import load, overridden, parse_assignments
 from vfl.errors import ConfigError
 
 LOCAL = "local: {label_owner: {data: y.csv, label: y}, clients: {a: {data: sub/a.csv}}}"
@@ -116,3 +116,10 @@ def test_selection_size(size, rows, selected):
 def test_the_examples_are_valid():
     examples = [p for p in Path("configs").glob("*.yaml") if "\ntask:" in f"\n{p.read_text()}"]
     assert len([load(Experiment, path) for path in examples]) >= 3
+
+
+def test_a_dot_within_a_known_name_starts_no_section():
+    values = {"clients": {"a": {"id": 1}, "a.b": {"id": 2}}}
+    changes = {"clients.a.b.id": 3, "clients.a.id": 4, "train.stop": "never"}
+    expected = {"clients": {"a": {"id": 4}, "a.b": {"id": 3}}, "train": {"stop": "never"}}
+    assert overridden(values, changes) == expected

@@ -10,8 +10,10 @@ pytest.importorskip("transformers")
 
 from tests.encoders.tiny_models import image_model, picture, text_model
 from tests.support import experiment, federation
-from vfl.errors import DataError
+from vfl.config.party import Dataset
+from vfl.errors import ConfigError, DataError
 from vfl.local.runs import scorer, train
+from vfl.party.tables import read_dataset
 from vfl.transport.session import OWNER
 from vfl.wire.federation_pb2 import SELECT
 from vfl.wire.session_pb2 import Ack
@@ -23,6 +25,15 @@ def labelled(folder, labels, clients):
     owner = {"data": str(folder / "labels.csv"), "label": "y"}
     local = {"label_owner": owner, "clients": clients, "cache": str(folder / "cache")}
     return {"task": "classification", "recipe": "one-shot", "local": local}
+
+
+def test_a_folder_of_images_refuses_a_tables_settings(tmp_path):
+    np.save(tmp_path / "place-0.npy", np.zeros((3, 8, 8), np.uint8))
+    values = {"data": tmp_path, "id": "id", "encoders": [{"kind": "image"}]}
+    dataset = Dataset(**values)
+    assert read_dataset(dataset, dataset.encoders).ids.to_list() == ["place-0"]
+    with pytest.raises(ConfigError, match="exclude has no meaning"):
+        read_dataset(Dataset(**values, exclude=["age"]), dataset.encoders)
 
 
 def test_sixteen_parties_with_thirteen_bands(tmp_path):

@@ -15,6 +15,7 @@ from polars.testing import assert_frame_equal
 from tests.serving.helpers import OWNER, scorer, vfl
 from tests.storage.release import ASKED, BREAKS_IN_EPOCH, CLIENT, EPOCHS, RELEASES, Deployed
 from vfl.api import Run
+from vfl.config.job import Job
 from vfl.errors import VflError
 from vfl.party.part import Part
 from vfl.report.numbers import number
@@ -52,6 +53,22 @@ def test_models_predict_the_same(running, expected):
         assert set(stored["status"]) == {"ok"}
         assert_same(running.predictions(model), stored)
     assert running.ledgers() == expected["ledgers"]  # these rows were scored before
+
+
+@pytest.mark.parametrize(
+    ("recipe", "meaning"),
+    [
+        ("coreset", ("hacore", "selected", "int8", 128)),
+        ("accurate", ("hacore", "all", "int8", 128)),
+        ("one-shot", ("none", "all", "int8", 0)),
+        ("paper", ("hacore", "none", "float32", 128)),
+        ("plain", ("all", "none", "float32", 0)),
+    ],
+)
+def test_settings_that_a_manifest_leaves_out_mean_the_same(recipe, meaning):
+    job = Job(task="classification", recipe=recipe)
+    assert (job.select.method, job.refit, job.codec, job.bits) == meaning
+    assert (job.model.kind, job.model.top, job.model.hidden) == ("mlp", "label_owner", (128, 128))
 
 
 def test_a_remembered_match_is_used(running, expected, tap):

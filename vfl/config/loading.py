@@ -72,7 +72,8 @@ def read_yaml(path: Path) -> dict[str, Any]:
     except OSError as error:
         raise ConfigError("cannot read a settings file", f"{path}: {error.strerror}") from None
     if len(text) > MAX_YAML_BYTES:
-        raise ConfigError(f"{path.name} is larger than {MAX_YAML_BYTES // 1024} KiB")
+        limit = MAX_YAML_BYTES // 1024
+        raise ConfigError(f"{path.name} is larger than {limit} KiB, so it is no settings file")
     values = _parse(text, path.name)
     if not isinstance(values, dict):
         raise ConfigError(f"{path.name} must hold `key: value` settings")
@@ -91,10 +92,21 @@ def merged(base: Mapping[str, Any], over: Mapping[str, Any]) -> dict[str, Any]:
 def overridden(values: Mapping[str, Any], changes: Mapping[str, Any]) -> dict[str, Any]:
     """`values` with each `dotted.key` in `changes` set."""
     for dotted, value in changes.items():
-        for key in reversed(dotted.split(".")):
+        for key in reversed(_keys_in(dotted, values)):
             value = {key: value}
         values = merged(values, value)
     return dict(values)
+
+
+def _keys_in(dotted: str, section: Any) -> list[str]:
+    """A dot within a key that is already there, such as a client's name, starts no section."""
+    keys, rest = [], f"{dotted}."
+    while rest:
+        known = section if isinstance(section, Mapping) else {}
+        fitting = (str(key) for key in known if rest.startswith(f"{key}."))
+        keys.append(key := max(fitting, key=len, default=rest.partition(".")[0]))
+        section, rest = known.get(key), rest.removeprefix(f"{key}.")
+    return keys
 
 
 def parse_assignments(assignments: Iterable[str]) -> dict[str, Any]:

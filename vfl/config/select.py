@@ -28,6 +28,7 @@ METHOD_SETTINGS: dict[str, set[str]] = {
     "all": set(),
     "none": set(),
 }
+LABEL_BLIND = ("none", "random", "rotating", "all", "lewis")
 
 
 class Select(Settings):
@@ -95,7 +96,7 @@ class Select(Settings):
 
     @property
     def reads_labels(self) -> bool:
-        return self.method not in ("none", "random", "rotating", "all", "lewis")
+        return self.method not in LABEL_BLIND
 
     def rows(self, training_rows: int) -> int:
         """The most rows that may be selected."""

@@ -122,6 +122,10 @@ class _OwnColumns:
         self._queries: SimpleQueue[np.ndarray | None] = SimpleQueue()
 
     def find(self, ids: pl.Series, find: Find) -> np.ndarray:
+        if not self._scorer.part.design.preprocessor.encodings:  # every row sends the same
+            found = find(ids)
+            self._queries.put(np.zeros_like(found))
+            return found
         places = TokenSet(keyed_hash(self._key, ids)).places_in(self._held.tokens)
         held = np.flatnonzero(places >= 0)
         found = held[find(ids.gather(held))]

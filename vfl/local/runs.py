@@ -133,13 +133,9 @@ def experiment_of(run: Path, changes: Mapping[str, Any] = {}) -> Experiment:
 
 
 def _nested(changes: Mapping[str, Any], clients: Iterable[str]) -> dict[str, Any]:
-    """`changes` by section. A dot within the name of one of the `clients` starts no section."""
-    given: dict[str, Any] = {"local": {LOCAL_OWNER: {}, "clients": {}}}
+    """`changes` by section."""
+    given: dict[str, Any] = {"local": {LOCAL_OWNER: {}, "clients": {name: {} for name in clients}}}
     for key, value in changes.items():
-        named = (name for name in clients if key.startswith(f"local.clients.{name}."))
-        if name := max(named, key=len, default=None):
-            rest = key.removeprefix(f"local.clients.{name}.")
-            key, value = "local.clients", {name: overridden({}, {rest: value})}
         given = overridden(given, {key: value})
         if not isinstance(given["local"], dict) or not isinstance(given["local"]["clients"], dict):
             raise ConfigError(f"{key} takes `key: value` settings, not {value!r}")

@@ -8,6 +8,7 @@ import polars as pl
 
 from vfl.config.encoder import EncoderSettings
 from vfl.config.party import Dataset
+from vfl.config.source import Source
 from vfl.data.table import Reading, Table, load_table
 from vfl.encoders import encode, list_images
 from vfl.errors import ConfigError
@@ -28,6 +29,9 @@ def read_dataset(
         raise ConfigError(
             "a folder of images needs one encoder, such as `encoders: [{kind: image}]`"
         )
+    for_tables = Source.model_fields.keys() - {"data"}
+    if unused := dataset.model_dump(include=for_tables, exclude_defaults=True):
+        raise ConfigError(f"{min(unused)} has no meaning for a folder of images; remove it")
     return Table(images["id"], pl.DataFrame(height=images.height), images.select("image"))
 
 

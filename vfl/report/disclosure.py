@@ -4,6 +4,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from typing import Any
 
+from vfl.config.select import LABEL_BLIND
 from vfl.report.numbers import percent, size
 
 Report = Mapping[str, Any]
@@ -21,7 +22,6 @@ _SELECTION = {
     "lewis": _SCORES,
     "plugin": "Whatever the plug-in's selection method sends.",
 }
-_BLIND_METHODS = ("none", "random", "rotating", "all", "lewis")
 
 
 @dataclass(frozen=True)
@@ -88,7 +88,7 @@ def _owner(report: Report) -> Iterator[str]:
         return
     if trained:
         yield "Gradients for the rows that were trained on."
-    if not trained and method in _BLIND_METHODS:
+    if not trained and method in LABEL_BLIND:
         yield "Nothing that depends on its labels."
     elif epsilon == "off":
         reading = " A client can read them off its gradients." if trained else ""

@@ -49,7 +49,8 @@ class State:
         return error
 
     def note_warning(self, job_id: str, warning: str) -> None:
-        notes = {"warnings": [*self.warnings(job_id), warning]}
+        """Once, though each attempt at the job gives it again."""
+        notes = {"warnings": list(dict.fromkeys([*self.warnings(job_id), warning]))}
         write_json(self.job(job_id) / "warnings.json", notes, NOTES_FORMAT)
 
     def warnings(self, job_id: str) -> list[str]:

@@ -64,6 +64,11 @@ def test_the_servers_requirements_are_the_projects_own_light_ones():
     assert set(server_requirements()) < set(project["dependencies"])
 
 
+def test_a_top_model_on_the_server_needs_only_torch_besides():
+    code = "import sys, vfl.server.top; print(*{'polars', 'numba', 'torch'} & sys.modules.keys())"
+    assert subprocess.check_output([sys.executable, "-c", code]) == b"torch\n"
+
+
 def test_the_server_works_without_the_heavy_libraries(tmp_path, daemons):
     programs = install(tmp_path / "bare", bare=True)
     found = "import importlib.util as u, sys; print(*filter(u.find_spec, sys.argv[1:]))"

@@ -5,6 +5,7 @@ from vfl.errors import DataError
 MAX_ROWS = 50_000_000
 MAX_COLUMNS = 10_000
 MAX_PREPARED_COLUMNS = 50_000
+MAX_CLASSES = 2_000
 MAX_ID_BYTES = 256
 MAX_WORKBOOK_BYTES = 2**31  # unpacked; a sheet is read whole
 

@@ -7,11 +7,11 @@ import numpy as np
 import polars as pl
 from pydantic import BaseModel, ConfigDict
 
+from vfl.data.limits import MAX_CLASSES
 from vfl.errors import DataError
 
 Task = Literal["classification", "regression"]
 
-MAX_CLASSES = 2_000
 _USUAL_POSITIVES = {"1", "1.0", "+1", "yes", "y", "true", "t", "positive", "pos"}
 
 

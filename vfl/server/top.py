@@ -6,8 +6,8 @@ import numpy as np
 
 from vfl.config.loading import validate
 from vfl.config.sections import MAX_CUT, Model
+from vfl.data.limits import MAX_CLASSES
 from vfl.errors import ProtocolError
-from vfl.labels.target import MAX_CLASSES
 from vfl.learning.networks import load_weights, top_model, weights_of
 from vfl.maths.arrays import Arrays, prefixed, section
 from vfl.maths.codecs import Codec

@@ -24,22 +24,22 @@ _END = "\0end"
 
 
 class TextFile(Grid):
+    separator: str
+
     def __init__(self, source: Source, keys: Sequence[str]) -> None:
         self.source = source
         with self._open() as stream:
             text = stream.read(_HEAD_CHARACTERS)
         heads = {mark: _head_rows(text, mark) for mark in source.separator or ",;\t|"}
-        self._separator = self.separator = max(
-            heads, key=lambda mark: header_fit(heads[mark], keys)
-        )
-        super().__init__(source, heads[self._separator], keys)
+        self.separator = max(heads, key=lambda mark: header_fit(heads[mark], keys))
+        super().__init__(source, heads[self.separator], keys)
         # A separator that ends the header adds a column that rows need not have.
         self._fields = max(i for i, name in enumerate(self.header.names, 1) if name)
-        above = _records(io.StringIO(text, newline=""), self._separator)
+        above = _records(io.StringIO(text, newline=""), self.separator)
         titles = list(islice(above, self._header_row))
         self._polars_can_read = (
             source.encoding == "utf-8"
-            and f'{self._separator} "' not in text
+            and f'{self.separator} "' not in text
             and text.count("\r") <= text.count("\r\n") + 1
             and not any("\n" in cell for row in titles for cell in row)
         )
@@ -51,7 +51,7 @@ class TextFile(Grid):
         if self._polars_can_read:
             scan = pl.scan_csv(
                 self.path,
-                separator=self._separator,
+                separator=self.separator,
                 skip_lines=self._header_row,
                 new_columns=names,
                 infer_schema=False,
@@ -81,7 +81,7 @@ class TextFile(Grid):
         """Whether some row may lack fields, which polars would read as empty ones."""
         line = pl.col("line")
         unquoted = line.str.replace_all('"[^"]*"', "")
-        short = unquoted.str.count_matches(self._separator, literal=True) < self._fields - 1
+        short = unquoted.str.count_matches(self.separator, literal=True) < self._fields - 1
         lines = pl.scan_lines(self.path, glob=False).slice(self._header_row + 1)
         doubtful = (short & line.str.contains(r"\S")) | unquoted.str.contains('"', literal=True)
         return bool(lines.select(doubtful.any()).collect(engine="streaming").item())
@@ -89,7 +89,7 @@ class TextFile(Grid):
     def _rows(self) -> Iterator[list[str]]:
         width, number = len(self.header.names), self._header_row + 1
         with self._open() as stream:
-            records = _records(_noting_end(stream), self._separator)
+            records = _records(_noting_end(stream), self.separator)
             try:
                 for row in islice(records, number, None):
                     number += 1
@@ -107,10 +107,10 @@ class TextFile(Grid):
     def _check_length(self, row: list[str], number: int) -> None:
         where = f"{self.path}, row {number}: {len(row)} fields for {self._fields} columns"
         if filled(row[len(self.header.names) :]):
-            advice = f"put quotes around values that hold {self._separator!r}"
+            advice = f"put quotes around values that hold {self.separator!r}"
             raise DataError("a row has more fields than the header", f"{where}; {advice}")
         if len(row) < self._fields and filled(row) and not names_totals(row[0]):
-            advice = f"unless the file is cut off, give each empty value its {self._separator!r}"
+            advice = f"unless the file is cut off, give each empty value its {self.separator!r}"
             raise DataError("a row has fewer fields than the header", f"{where}; {advice}")
 
     def _open(self) -> TextIO:

@@ -4,7 +4,7 @@ A setting's description is its docstring. One that ends in "Default: ..." also w
 """
 
 import re
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from pathlib import Path
 from typing import Any, Literal, get_args, get_origin
 
@@ -28,21 +28,21 @@ SECTIONS: dict[type[Settings], str] = {
     party.Dataset: "### At any party",
     party.LabelledDataset: "### At the label owner\n\n`selection` also takes the keys for reading "
     "a table.",
-    encoder.ImageEncoder: "### Image encoders",
-    encoder.TextEncoder: "### Text encoders",
-    encoder.PixelEncoder: "### Pixel encoders",
+    encoder.ImageEncoder: "### Encoders\n\nEach entry of `encoders` has a "
+    "[`kind`](data.md#images-and-text), and the keys for that kind.",
     party.MemberConfig: "## A party's config\n\n### Every member",
     party.DaemonConfig: "### Every daemon",
     party.ServerConfig: "### The server",
-    party.ClientConfig: "### A client",
+    party.ClientConfig: "### A client or the label owner",
     party.OwnerConfig: "### The label owner",
-    party.Policy: "## Policies\n\nThese keys stand under `policy` in a party's config. "
-    "[Operations](operations.md#policies) explains them.\n\n### Any party's policy",
+    party.Policy: "## Policies\n\nThese keys stand under a party's "
+    "[`policy`](operations.md#policies).\n\n### Any party's policy",
     party.ClientPolicy: "### A client's policy",
     party.LabelPolicy: "### The label owner's policy",
     FederationConfig: "## The federation file",
     Comparison: "## Comparisons",
 }
+ENCODERS = (encoder.ImageEncoder, encoder.TextEncoder, encoder.PixelEncoder)  # in one table
 
 
 def _models_in(annotation: Any, key: str) -> Iterator[tuple[type[Settings], str]]:
@@ -56,6 +56,8 @@ def _models_in(annotation: Any, key: str) -> Iterator[tuple[type[Settings], str]
 def settings(model: type[Settings], prefix: str = "") -> Iterator[tuple[str, FieldInfo]]:
     """The rows of a model's table. A mere group of settings needs no row of its own."""
     bases = [base for base in model.__mro__[1:] if base in SECTIONS]
+    if model is party.OwnerConfig:  # it has all of a client's keys too
+        bases.append(party.ClientConfig)
     for name, field in model.model_fields.items():
         if any(name in base.model_fields for base in bases):
             continue
@@ -63,7 +65,7 @@ def settings(model: type[Settings], prefix: str = "") -> Iterator[tuple[str, Fie
         if field.description or not inner:
             yield prefix + name, field
         for section, key in inner:
-            if section not in SECTIONS:
+            if section not in (*SECTIONS, *ENCODERS):
                 yield from settings(section, f"{key}.")
 
 
@@ -83,22 +85,44 @@ def _default(field: FieldInfo) -> str:
     if field.is_required():
         return "required"
     value = field.get_default(call_default_factory=True)
-    return "none" if value in (None, "", (), [], {}) else f"`{_written(value)}`"
+    return "" if value in (None, "", (), [], {}) else f"`{_written(value)}`"
 
 
-def _row(key: str, field: FieldInfo) -> str:
+def _default_and_meaning(key: str, field: FieldInfo) -> tuple[str, str]:
     if not field.description:
         raise ValueError(f"the setting {key} has no docstring")
     meaning, _, default = re.sub(r"\s+", " ", field.description).partition(" Default: ")
     choices = _choices(field.annotation)
     if len(choices) > 1 and not all(choice in meaning for choice in choices):
         meaning += f" Choose from {', '.join(choices)}."
-    return f"| `{key}` | {default.removesuffix('.') or _default(field)} | {meaning} |\n"
+    return default.removesuffix(".") or _default(field), meaning
+
+
+def _markdown(header: Sequence[str], rows: Iterable[Sequence[str]]) -> str:
+    first, *others = (f"| {' | '.join(row)} |\n" for row in (header, *rows))
+    return first + "|---" * len(header) + "|\n" + "".join(others)
+
+
+def _encoder_rows() -> Iterator[list[str]]:
+    """Each key once, with the kinds that take it, and their defaults where those differ."""
+    kinds = {model.model_fields["kind"].default: model.model_fields for model in ENCODERS}
+    for key in dict.fromkeys(key for fields in kinds.values() for key in fields if key != "kind"):
+        cells = {
+            kind: _default_and_meaning(key, fields[key])
+            for kind, fields in kinds.items()
+            if key in fields
+        }
+        default, meaning = next(iter(cells.values()))
+        if any(other != default for other, _ in cells.values()):
+            default = "; ".join(f"{kind}: {other}" for kind, (other, _) in cells.items())
+        yield [f"`{key}`", ", ".join(cells), default, meaning]
 
 
 def table(model: type[Settings]) -> str:
-    rows = (_row(key, field) for key, field in settings(model))
-    return "| key | default | meaning |\n|---|---|---|\n" + "".join(rows)
+    if model in ENCODERS:
+        return _markdown(["key", "kinds", "default", "meaning"], _encoder_rows())
+    rows = ([f"`{key}`", *_default_and_meaning(key, field)] for key, field in settings(model))
+    return _markdown(["key", "default", "meaning"], rows)
 
 
 def page() -> str:

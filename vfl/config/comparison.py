@@ -31,9 +31,9 @@ class Variant(Settings):
     model_config = ConfigDict(extra="allow")
 
     grid: Grid = Field(default_factory=dict)
-    """This variant's own grid, beside the shared one."""
+    """This variant's additions to `grid`."""
     tune: Grid = Field(default_factory=dict)
-    """This variant's own values to choose among, beside the shared ones."""
+    """This variant's additions to `tune`."""
 
     @model_validator(mode="before")
     @classmethod
@@ -56,13 +56,13 @@ class Comparison(Settings):
     reference: Title | None = None
     """The variant that differences and baselines start from. Default: the first."""
     baselines: tuple[Baseline, ...] = ()
-    """Variants that are derived from the reference."""
+    """Variants derived from the reference."""
     seeds: Annotated[int, Field(ge=1, le=MAX_SEEDS)] | tuple[Seed, ...] = 5
-    """How many seeds, counting from 0, or a list of them. A seed fixes the split."""
+    """How many seeds, counting from 0, or a list of them."""
     grid: Grid = Field(default_factory=dict)
-    """Lists of values by dotted setting. Each combination is a line of the results."""
+    """Lists of values by dotted setting, to compare."""
     tune: Grid = Field(default_factory=dict)
-    """Lists of values by dotted setting. The combination with the least validation loss counts."""
+    """Lists of values by dotted setting, to choose among on the validation rows."""
     metric: str | None = None
     """The column of `results.csv` to compare. Default: the task's main metric."""
     keep_runs: bool = True

@@ -30,10 +30,10 @@ class ImageInput(Settings):
     """How images are read."""
 
     column: str = "image"
-    """The column of image paths or bytes."""
+    """The column to encode."""
     size: Size = 224
-    """Each image is resized to a square of this many pixels a side, at most 1,024. For DINOv2, use
-    a multiple of 14."""
+    """The side of the square to which images are resized, up to 1,024 pixels. For DINOv2, use a
+    multiple of 14."""
     bands: Annotated[tuple[NonNegativeInt, ...], Field(min_length=1, max_length=64)] | None = None
     """The bands to use, counted from 0, in the order red, green, blue. Default: grey or RGB as it
     is."""
@@ -78,7 +78,7 @@ class TextEncoder(Inference):
     kind: Literal["text"] = "text"
     """Encode text with a pretrained model."""
     column: str
-    """The column of text."""
+    """The column to encode."""
     model: Model = "sentence-transformers/all-MiniLM-L6-v2"
     """A Hugging Face name, or a folder with safetensors weights."""
 
@@ -89,7 +89,7 @@ class PixelEncoder(ImageInput):
     kind: Literal["pixels"] = "pixels"
     """Use the resized pixels from 0 to 1, for a bottom model that learns from scratch."""
     size: Size = 32
-    """Each image is resized to a square of this many pixels a side."""
+    """The side of the square to which images are resized, up to 1,024 pixels."""
 
 
 EncoderSettings = Annotated[ImageEncoder | TextEncoder | PixelEncoder, Field(discriminator="kind")]

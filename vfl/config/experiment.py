@@ -19,7 +19,7 @@ class Local(Settings):
     label_owner: LabelledDataset
     """The label owner's data set."""
     clients: dict[Name, Dataset] = Field(min_length=1, max_length=MAX_CLIENTS)
-    """Each client's data set, by the client's name."""
+    """The clients' data sets, by name."""
     cache: LocalPath | None = None
     """The folder for encoded images and text. Default: `~/.cache/vfl/encoded`."""
     device: Device = "cpu"

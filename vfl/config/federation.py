@@ -19,13 +19,13 @@ Host = Annotated[str, StringConstraints(pattern=r"^[A-Za-z0-9_.:-]{1,253}$")]
 
 class MemberEntry(Settings):
     role: Role
-    """One member is the `label_owner`, and at least one a `client`. A `submitter` gets a kit but
-    runs no daemon. The `server` need not be listed."""
+    """One member is the `label_owner`, and at least one a `client`. A `submitter` runs no daemon.
+    The `server` is optional."""
     submit: bool | None = None
     """Whether it may submit, cancel and resume jobs. Default: the label owner and submitters
     may."""
     own_key: bool = False
-    """It makes its own private key and has a request signed, so the key never leaves it."""
+    """It makes its own private key, and has a request signed."""
     hosts: tuple[Host, ...] = ()
     """Further host names at which the server, or the label owner's `Predict`, is called."""
     config: dict[str, Any] = Field(default_factory=dict)
@@ -51,11 +51,11 @@ class FederationConfig(Settings):
     """The party that runs the server, or `third_party`. If a party does, ids are matched with
     `ecdh` and `recipe: secure` is refused."""
     parties: dict[Name, MemberEntry] = Field(max_length=MAX_PARTIES)
-    """The members. A server called `server` is added unless one is listed."""
+    """The members. Unless one is the server, a `server` is added."""
     days: int = Field(365, ge=1, le=AUTHORITY_DAYS)
     """How long a new certificate lasts. The authority lasts ten years."""
     authority: LocalPath = Field(Path("authority"), validate_default=True)
-    """The folder for the authority's key and records. It is never handed out."""
+    """The folder for the authority's key and records."""
 
     @model_validator(mode="before")
     @classmethod

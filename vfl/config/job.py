@@ -38,27 +38,26 @@ class Common(Settings):
     """What training and scoring jobs share."""
 
     dataset: Name = "default"
-    """Which of its named data sets each party uses."""
+    """The data set that each party uses."""
     clients: tuple[Name, ...] | None = Field(None, min_length=1, max_length=MAX_CLIENTS)
     """The clients that take part. Default: all."""
     align: Align = Align()
     cutoff: date | None = None
-    """A date. Data sets with `aggregate` leave out their rows after that day."""
+    """The last day whose rows `aggregate` uses."""
     timeout: float = Field(900, ge=1)
     """Seconds without activity at any party before the job fails."""
 
 
 class Job(Common):
     task: Task
-    """What the model does: `classification`, `regression` or `clustering`."""
+    """`classification`, `regression` or `clustering`."""
     recipe: Recipe = "coreset"
-    """How the model is trained, and so what leaves each party. A recipe sets `select.method`,
-    `refit`, `privacy` and `codec`, unless the job gives them itself."""
+    """How the model is trained, and so what leaves each party."""
     effort: Effort = "quick"
-    """`thorough` fits a better model on over 100,000 training rows, and takes many times as long as
-    `quick`. On fewer rows it only gives trees and the fallback model more time."""
+    """`thorough` takes many times as long as `quick`, for a better model on over 100,000 training
+    rows. On fewer it only gives trees and the fallback model more time."""
     name: Name = "model"
-    """The name under which the model is stored."""
+    """The stored model's name."""
     seed: int = Field(0, ge=0, lt=2**32)
     """Fixes the split, the starting weights and the batches."""
     split: Split = Split()
@@ -66,13 +65,13 @@ class Job(Common):
     model: Model = Model()
     train: Train = Train()
     refit: Literal["selected", "all", "signatures", "none"] = "selected"
-    """What the label owner fits the final model on: every row's signature and the `selected` rows'
-    activations, `all` rows' activations, or the `signatures` alone. `none` keeps SplitNN's own top
-    model, and needs `privacy.label_epsilon: off`. Default: set by the recipe."""
+    """What the head is fitted on: all signatures and the `selected` rows' activations, `all`
+    activations, or the `signatures` alone. `none` keeps SplitNN's top model, and needs
+    `privacy.label_epsilon: off`. Default: set by the recipe."""
     privacy: Privacy = Privacy()
     codec: Codec = "int8"
-    """The number format of activations and gradients on the wire. `int8` and `int4` add a 2-byte
-    scale to each row. Default: set by the recipe."""
+    """The number format on the wire. `int8` and `int4` add a 2-byte scale to each row. Default: set
+    by the recipe."""
 
     @model_validator(mode="before")
     @classmethod

@@ -46,17 +46,16 @@ Aggregate = Annotated[
 
 class Dataset(Source):
     normalise: Normalise | None = None
-    """How to respell this party's ids, so that they match the other parties'."""
+    """How to respell this party's ids."""
     aggregate: Aggregate = False
-    """Summarise each id's rows: `true` for the usual summaries, or a list for each column."""
+    """`true` to summarise each id's rows, or a list of summaries for each column."""
     time: str | None = None
-    """With `aggregate`, the column that says when each row was recorded. Without it, the label
-    owner splits by this column: it trains on the earliest rows and tests on the latest."""
+    """With `aggregate`, the column that dates each row. Without it, the label owner trains on this
+    column's earliest rows and tests on its latest."""
     encoders: tuple[EncoderSettings, ...] = ()
-    """Pretrained models that turn image or text columns into features, at most one for a column."""
+    """Encoders for image or text columns, at most one for each."""
     bottom: Factory | None = None
-    """This party's own bottom model, as `module:function` or `file.py:function`. It is called with
-    (columns, cut)."""
+    """This party's own bottom model, as `module:function` or `file.py:function`."""
     max_cut: int = Field(MAX_CUT, ge=1, le=MAX_CUT)
     """The most activations that this party sends for a row, whatever the job asks."""
     noise: float = Field(0, ge=0)
@@ -94,11 +93,11 @@ Share = Annotated[float, Field(gt=0, le=1)]
 
 class ThresholdTarget(Settings):
     approval_rate: float | None = Field(None, gt=0, lt=1)
-    """Predict the negative class for as near to this share of the rows as possible."""
+    """The share of rows to predict as negative."""
     precision: Share | None = None
-    """Use the lowest threshold that selects 10 rows or more, of which this share is positive."""
+    """Use the lowest threshold with this precision that selects 10 rows or more."""
     recall: Share | None = None
-    """Use the highest threshold that selects this share of the positive rows."""
+    """Use the highest threshold with this recall."""
 
     @model_validator(mode="after")
     def _one_target(self) -> Self:
@@ -115,25 +114,22 @@ Threshold = Annotated[
 
 class LabelledDataset(Dataset):
     label: str | None = None
-    """The column to predict; clustering needs none. Rows without a label are left out and counted.
-    The label cannot also be an id, decide the split or be encoded."""
+    """The column to predict; clustering needs none. Rows without a label are left out."""
     positive: str | None = None
     """The positive one of two classes. Default: 1, yes or true, or else the rarer class."""
     threshold: Threshold | None = None
-    """The probability from which the positive class is predicted, or one of the targets below.
-    Default: the best F1 that costs next to no accuracy; 0.5 in `recipe: secure` and for an exact
-    linear model."""
+    """The probability from which the positive class is predicted, or a target below. Default: the
+    best F1 that costs next to no accuracy; 0.5 for `secure` and exact linear models."""
     segments: Annotated[list[str], Field(max_length=20), _AS_LIST] = Field(default_factory=list)
-    """Up to 20 columns by which the report breaks its metrics down. They need not be features."""
+    """Up to 20 columns by which the report breaks its metrics down."""
     weight: str | None = None
-    """A column of sample weights from 0 up, for fitting and metrics. It is as private as the label:
-    under label protection only the refit uses it. The training, validation and test rows each need
-    some weight."""
+    """A column of sample weights from 0 up, for fitting and metrics. Under label protection only
+    the refit uses it. Each part of the split needs some weight."""
     label_edges: tuple[float, ...] | None = Field(None, min_length=1, max_length=255)
     """Public bin edges for a protected regression target. Default: private quantiles."""
     top: Factory | None = None
-    """The label owner's own top model, named like `bottom` and called with (inputs, outputs). It
-    replaces all heads on activations, and is refused with `model.kind: trees`."""
+    """Its own top model, named like `bottom`. It replaces all heads on activations, and rules out
+    `model.kind: trees`."""
     group: str | None = None
     """Split by this column, so that no group has rows on both sides."""
     part: str | None = None
@@ -191,17 +187,16 @@ class Policy(Settings):
     top: tuple[Placement, ...] = ("label_owner",)
     """Who may hold the top model."""
     methods: tuple[Name, ...] | Literal["all"] = ()
-    """Selection methods that need consent and have it: `treecss`, plug-ins by name, or `all`."""
+    """The methods that it consents to: `treecss`, plug-ins by name, or `all`."""
 
 
 class ClientPolicy(Policy):
     reveal: Literal["predictions", "contributions", "encodings"] = "predictions"
-    """With `predictions`, only `recipe: secure` is permitted. `contributions` also lets its scores
-    be explained. `encodings` permits that too, and lets signatures and activations leave, from
-    which columns can be rebuilt."""
+    """`predictions` permits only `recipe: secure`, and `contributions` also its explanations.
+    `encodings` further lets signatures and activations leave, from which columns can be rebuilt."""
     join: tuple[Join, ...] = ("inner",)
-    """The permitted joins. Adding `left` to `inner` lets the label owner learn which of its ids
-    this client holds."""
+    """The permitted joins: `inner`, and `left`, which tells the label owner which of its ids this
+    client holds."""
     signature_bits: Allowance = "all"
     """The longest signature, and the most bits of a row that this client sends over all jobs. 0
     refuses HaCore."""
@@ -230,7 +225,7 @@ class Identity(Settings):
     key: LocalPath = Field(Path("key.pem"), validate_default=True)
     """This member's private key."""
     roster: LocalPath = Field(Path("roster.yaml"), validate_default=True)
-    """The list of the federation's members."""
+    """The list of members."""
 
 
 class Proxy(Settings):
@@ -239,8 +234,8 @@ class Proxy(Settings):
     url: str
     """The proxy, as `http://HOST:PORT`."""
     login: LocalPath | None = None
-    """A file that holds `USER:PASSWORD`, without URL encoding, for Basic authentication. A password
-    in the URL is refused, since errors quote configs."""
+    """A file that holds `USER:PASSWORD`, without URL encoding, for Basic authentication. The URL
+    cannot hold it, since errors quote configs."""
 
     @model_validator(mode="wrap")
     @classmethod
@@ -269,8 +264,7 @@ class MemberConfig(Settings):
     server: Address
     """The server's `host:port`. For the server itself, where it listens."""
     proxy: Proxy | None = None
-    """An HTTP proxy through which to reach the server: its URL, or the keys below. Proxy variables
-    in the environment are ignored."""
+    """An HTTP proxy for reaching the server: its URL, or the keys below."""
     identity: Identity = Field({}, validate_default=True)
 
 
@@ -282,13 +276,13 @@ class DaemonConfig(MemberConfig):
     state: LocalPath = Field(Path("state"), validate_default=True)
     """The folder for this party's secret, checkpoints, ledgers and models."""
     keep_days: float = Field(7, gt=0)
-    """Days for which the checkpoints and notes of a job that did not succeed are kept."""
+    """Days to keep a failed or cancelled job's checkpoints and notes."""
     log: Literal["text", "json"] = "text"
-    """Whether the log on standard error is `text` or `json` lines."""
+    """The log's format: `text` or `json`."""
     health: Endpoint | None = None
-    """The port on loopback, or the `host:port`, at which to answer gRPC health checks."""
+    """Where to answer health checks: `host:port`, or a port on loopback."""
     metrics: Endpoint | None = None
-    """The port on loopback, or the `host:port`, at which to offer Prometheus metrics."""
+    """Where to offer Prometheus metrics, written like `health`."""
     threads: int = Field(default_factory=cores, ge=1)
     """Threads for long computations. Default: one for each core."""
 
@@ -309,26 +303,25 @@ class PartyConfig(DaemonConfig):
     cache: LocalPath | None = None
     """The folder for encoded images and text. Default: inside `state`."""
     device: Device = "cpu"
-    """Where its bottom model, and the label owner's networks, are trained: `cpu`, `cuda` or
-    `cuda:N`; `auto` is CUDA when present. Stored models are scored on the processor."""
+    """Where its networks are trained: `cpu`, `cuda` or `cuda:N`; `auto` is CUDA when present."""
 
 
 class ClientConfig(PartyConfig):
     datasets: dict[Name, Dataset] = Field(min_length=1)
-    """Its data sets by name. Jobs use `default` unless they name another."""
+    """Its data sets, by name."""
     policy: ClientPolicy = ClientPolicy()
 
 
 class OwnerConfig(PartyConfig):
     datasets: dict[Name, LabelledDataset] = Field(min_length=1)
-    """Its data sets by name, with labels. Jobs use `default` unless they name another."""
+    """Its data sets, by name."""
     policy: LabelPolicy = LabelPolicy()
     checkpoint_seconds: float = Field(30, ge=0)
     """The least time between checkpoints in training."""
     report_to: tuple[Name, ...] = ()
-    """Submitters that are sent the metrics of the jobs that they submit."""
+    """Submitters that get their own jobs' metrics."""
     serve: Endpoint | None = None
-    """The port on loopback, or the `host:port`, at which to answer `Predict` calls."""
+    """Where to answer `Predict` calls, written like `health`."""
     callers: tuple[Name, ...] = ()
     """Members, besides the label owner itself, who may call `Predict`."""
 

@@ -38,21 +38,20 @@ Epsilon = Annotated[
 
 class Align(Settings):
     method: AlignMethod | None = None
-    """How ids are matched: `keyed`, or `ecdh` if a party runs the server. Default: the federation's
-    method."""
+    """How ids are matched: `keyed` or `ecdh`. Default: the federation's method."""
     join: Join = "inner"
     """`inner` uses the ids that all parties hold, and `left` all of the label owner's."""
 
 
 class Split(Settings):
     validation: float = Field(0.1, gt=0, lt=1)
-    """The share of the matched rows held out for stopping, blending and calibration."""
+    """The share of rows for stopping, blending and calibration."""
     test: float = Field(0.2, gt=0, lt=1)
-    """The share of the matched rows held out for the reported metrics."""
+    """The share of rows for the reported metrics."""
     max_validation: int = Field(10_000, ge=1)
-    """The most validation rows that are used, since each adds traffic and exposure."""
+    """The most validation rows, since each adds traffic and exposure."""
     max_test: int = Field(30_000, ge=1)
-    """The most test rows that are used."""
+    """The most test rows."""
 
     @model_validator(mode="after")
     def _rows_to_train_on(self) -> Self:
@@ -69,11 +68,9 @@ class Split(Settings):
 
 class Model(Settings):
     kind: Literal["mlp", "linear", "trees"] = "mlp"
-    """The kind of model. A refit blends `mlp` with the other two where validation favours them,
-    while `linear` and `trees` fit only that kind."""
+    """`linear` and `trees` fit only that kind, while a refit of `mlp` may blend all three."""
     top: Placement = "label_owner"
-    """Who holds SplitNN's top model: the `label_owner`, or the `server`, which then sees
-    activations and gradients."""
+    """Who holds the top model: the `label_owner` or the `server`."""
     hidden: tuple[Annotated[int, Field(ge=1, le=4096)], ...] = Field(
         HIDDEN, min_length=1, max_length=8
     )
@@ -82,13 +79,12 @@ class Model(Settings):
     """How many activations each party sends for a row. Default: about half its prepared columns,
     from 16 to 128, and up to twice that with splines."""
     penalty: float | None = Field(None, gt=0, le=1e12)
-    """With `kind: linear`, solve the model exactly with this penalty: ridge in regression, l1 for
-    two classes."""
+    """With `kind: linear`, the penalty of an exactly solved model."""
     clusters: int | None = Field(None, ge=2, le=MAX_CLUSTERS)
     """The number of clusters, for `task: clustering`."""
     lead: Name | None = None
-    """In `recipe: secure`, the client that computes on shares. It carries most of the traffic, so
-    choose one with a good link. Default: the first client."""
+    """In `recipe: secure`, the lead client. It carries most of the traffic, so it needs a good
+    link. Default: the first client."""
 
     @model_validator(mode="after")
     def _nothing_ignored(self) -> Self:
@@ -103,12 +99,12 @@ class Train(Settings):
     epochs: int | None = Field(None, ge=0, le=100_000)
     """Passes over the selected rows; 0 skips SplitNN. Default: by the number of selected rows."""
     steps: int | None = Field(None, ge=0, le=100_000_000)
-    """The number of training steps, in place of `epochs`."""
+    """Training steps, in place of `epochs`."""
     batch_size: int | None = Field(None, ge=1, le=65_536)
     """Rows in a step. Default: by the number of selected rows."""
     learning_rate: float | None = Field(None, gt=0)
-    """The peak of the learning rate's schedule, which in SplitNN is one cycle of AdamW. Default: by
-    the number of selected rows."""
+    """The peak learning rate. SplitNN runs one cycle of AdamW. Default: by the number of selected
+    rows."""
     weight_decay: float | None = Field(None, ge=0, le=1000)
     """In `recipe: secure`, the factor on half the squared weights, which is added to the loss
     summed over the rows. Default: rises with the rows and the labels' variance, up to 50, or 15 in
@@ -119,13 +115,13 @@ class Train(Settings):
     five epochs in a row whose loss changes by under 0.01%. Default: `never` before a refit, else
     `validation`."""
     staleness: int = Field(0, ge=0, le=64)
-    """How many batches a client may send ahead of its gradients, to hide a slow link's round trips.
-    It catches up after each epoch, and runs still repeat exactly. The bottom models' learning rate
-    is divided by one more than this."""
+    """How many batches a client may send ahead of its gradients within an epoch, to speed up a slow
+    link. Runs still repeat exactly. The bottom models' learning rate is divided by one more than
+    this."""
     class_weights: Literal["none", "balanced"] = "none"
     """`balanced` gives each class the same total weight in the loss, counted on randomised labels
-    for anything that is sent. Calibration afterwards restores the true class shares, except in
-    `recipe: secure` and in an exact solution with `refit: none`."""
+    for anything that is sent. Calibration restores the true shares, except in `recipe: secure` and
+    in an exact solution with `refit: none`."""
     full_objective: bool = False
     """Also report a penalised model's objective on all training rows, which exposes them all."""
 

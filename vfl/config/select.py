@@ -23,14 +23,13 @@ class Select(Settings):
     method: str = Field("hacore", json_schema_extra=_list_methods)
     """How the rows to train on are chosen. Default: set by the recipe."""
     size: float | None = Field(None, gt=0)
-    """A share of the training rows if below 1, or else a count. Each party checks that no more are
-    selected. Default: 2%, but at least 1,000."""
+    """A share of the training rows, or a count. Each party enforces it. Default: 2%, but at least
+    1,000."""
     weights: Literal["method", "equal"] = "method"
-    """`method` keeps the method's own row weights, and `equal` gives every selected row the
-    same."""
+    """Whether selected rows keep the weights of the `method`, or get `equal` ones."""
     bits: int | None = Field(None, ge=1, le=MAX_BITS)
-    """In `hacore`, the length of a row's signature over all parties. Default: 256 if the model
-    predicts from signatures, else 128."""
+    """In `hacore`, the signature's length over all parties. Default: 256 if the model predicts from
+    signatures, else 128."""
     allocation: Literal["variance", "average"] = "variance"
     """In `hacore`, whether a party's share of the bits follows its columns' `variance`, or all get
     the `average`."""
@@ -40,9 +39,10 @@ class Select(Settings):
     budget: Literal["proportional", "equal"] = "proportional"
     """In `hacore`, whether the classes get `proportional` or `equal` numbers of rows."""
     search: Literal["auto", "exact", "index", "tree"] = "auto"
-    """In `hacore`, the search for the nearest medoid. `index` is the paper's inverted index."""
+    """In `hacore`, how the nearest medoid is found: `auto`, `exact`, `tree` or the paper's inverted
+    `index`."""
     update: Literal["counting", "pairwise"] = "counting"
-    """In `hacore`, the update of the medoids. `counting` is the paper's bit counting."""
+    """In `hacore`, how medoids are updated: `pairwise` or by the paper's bit `counting`."""
     iterations: int | None = Field(None, ge=1, le=100)
     """In `hacore`, the most rounds of k-medoids. Default: 3."""
     clusters: int | None = Field(None, ge=1, le=MAX_CLUSTERS)
@@ -53,7 +53,7 @@ class Select(Settings):
     """In `lewis`, the score: `augmented` is AugLewis, `plain` leaves the penalty out, and `sqlev`
     is the square root of the leverage."""
     plugin: Name | None = None
-    """In `plugin`, the name of an installed method, which each party's policy must list."""
+    """In `plugin`, the installed method's name."""
     options: dict[Name, str] | None = Field(None, max_length=64)
     """In `plugin`, that method's own settings, as text."""
 

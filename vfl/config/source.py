@@ -30,17 +30,17 @@ class Query(Settings):
     """A table that a database returns."""
 
     url: str
-    """A SQLAlchemy URL without a password, such as `postgresql://USER@HOST/DATABASE`."""
+    """A SQLAlchemy URL without a password."""
     query: str = Field(min_length=1)
-    """One SQL statement, which is sent as it is written."""
+    """One SQL statement, sent as written."""
     password_file: LocalPath | None = None
-    """A file that holds the password. It is read anew for each query."""
+    """A file with the password, read anew for each query."""
     password_env: str | None = None
     """The environment variable that holds the password."""
     timeout: float = Field(600, ge=1, le=86_400)
     """Seconds in which to connect and fetch every row. Keep it below the job's `timeout`."""
     refresh: float = Field(900, ge=1)
-    """While serving, the seconds after which the query is run again."""
+    """While serving, the seconds between queries."""
 
     def __str__(self) -> str:
         return f"the query on {self.url.partition('?')[0]}"
@@ -72,8 +72,8 @@ class Normalise(Settings):
     """How a party respells its ids for matching. The steps run in this order."""
 
     columns: list[str] | None = Field(None, min_length=1)
-    """The parts of a composite key to respell. The steps below run in their order here. Default:
-    the first part."""
+    """The parts of a composite key to respell. The steps below run in order. Default: the first
+    part."""
     strip_prefix: str = ""
     """Text to drop from the start, in any letter case."""
     strip_suffix: str = ""
@@ -89,17 +89,17 @@ class Normalise(Settings):
     add_prefix: str = Field("", max_length=64, pattern=f"^[^{KEY_SEPARATOR}]*$")
     """Text to put in front."""
     hash: Literal["md5", "sha1", "sha256", "sha512"] | None = None
-    """Replace the id with the digest of its UTF-8 bytes, in lower-case hexadecimal, to match a
-    partner that holds only hashes. If those are in upper case, that partner sets `case: lower`."""
+    """Replace the id with the lower-case hexadecimal digest of its UTF-8 bytes, for a partner that
+    holds only hashes. That partner may need `case: lower`."""
 
 
 class Source(Settings):
     data: Location
-    """A file or folder, or a database query with the keys below."""
+    """A file, a folder or a database query."""
 
     id: str | Annotated[list[str], Field(min_length=1, max_length=MAX_KEY_PARTS)] = "id"
-    """The id column, or a list of up to 8 for a composite key. A key's first part names the entity,
-    and all parties list the parts in the same order."""
+    """The id column, or a list for a composite key. The first part names the entity, and all
+    parties use the same order."""
 
     include: list[str] | None = None
     """The only columns to use as features. Default: all but the id and the label."""
@@ -108,24 +108,22 @@ class Source(Settings):
     """Columns that are not features."""
 
     types: dict[str, ColumnType] = Field(default_factory=dict)
-    """Types by column name, where the values alone would mislead, as postcodes do."""
+    """Types by column name."""
 
     encoding: str = "utf-8"
     """The encoding of a text file, such as `cp1252` or `utf-16`. It is never guessed."""
 
     separator: str | None = None
-    """The character between fields. Default: the comma, semicolon, tab or bar in the header."""
+    """The character between fields. Default: the header's comma, semicolon, tab or bar."""
 
     decimal: Literal[".", ","] | None = None
-    """The decimal mark, for files whose numbers leave it open, as 1.234 does. Default: from the
-    values."""
+    """The decimal mark, `.` or `,`. Default: from the values."""
 
     date_format: Annotated[str, Field(pattern="%")] | None = None
-    """How dates are written, such as `"%d/%m/%Y"`, for files that leave it open. Default: from the
-    values."""
+    """How dates are written, such as `"%d/%m/%Y"`. Default: from the values."""
 
     sheet: str | None = None
-    """The name of a workbook's sheet. Default: the one that has the id column."""
+    """A workbook's sheet. Default: the one with the id column."""
 
     @property
     def id_columns(self) -> list[str]:

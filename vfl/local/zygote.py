@@ -15,7 +15,9 @@ import signal
 import sys
 import threading
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from functools import cache
 from pathlib import Path
 from typing import Any, NoReturn
 
@@ -27,11 +29,10 @@ _SHARED_MODULES = (
     "vfl.client.daemon",
     "vfl.label_owner.daemon",
     "vfl.server.daemon",
-    # Jobs import these late, so each daemon of each run would otherwise load them anew.
     "vfl.train.split_model",
-    "sklearn.metrics",
-    "lightgbm",
 )
+# Only the label owner imports these, and not in every job. So they are shared from the second run.
+_LATE_MODULES = ("scipy.optimize", "sklearn.metrics", "lightgbm")
 # Libraries read these as they load.
 _NO_THREADS = {
     "OPENBLAS_NUM_THREADS": "1",  # each daemon then sets its own number
@@ -96,20 +97,36 @@ def _import_polars() -> Callable[[], None] | None:
     return lambda: start(*arguments)
 
 
-def _preload() -> Callable[[], None] | None:
-    """Returns what a forked daemon must call first, or None if daemons cannot be forked."""
+@contextmanager
+def _loading_for_forks() -> Iterator[None]:
     environment = dict(os.environ)
     os.environ.update(_NO_THREADS)
     gc.disable()  # collections during imports free nothing and take a fifth of the time
-    if start_libraries := _import_polars():
-        for name in _SHARED_MODULES:
-            importlib.import_module(name)
+    yield
     gc.freeze()
     gc.enable()
     for name in _NO_THREADS:
         del os.environ[name]
     os.environ.update(environment)
+
+
+def _preload() -> Callable[[], None] | None:
+    """Returns what a forked daemon must call first, or None if daemons cannot be forked."""
+    with _loading_for_forks():
+        if start_libraries := _import_polars():
+            from vfl.maths.kernels import load_compiler
+
+            for name in _SHARED_MODULES:
+                importlib.import_module(name)
+            load_compiler()
     return start_libraries
+
+
+@cache
+def _preload_for_later_runs() -> None:
+    with _loading_for_forks():
+        for name in _LATE_MODULES:
+            importlib.import_module(name)
 
 
 def _spawn(request: dict[str, Any], parent_pipe: int) -> int:
@@ -136,6 +153,8 @@ def main(fork: bool) -> None:
                     if request["pid"] in children:  # else the pid may have been reused
                         os.kill(request["pid"], request["signal"])
                     continue
+                if start_libraries and request["request_id"] and not children:
+                    _preload_for_later_runs()
                 if not start_libraries:
                     pid = _spawn(request, parent_pipe)
                 elif not (pid := os.fork()):

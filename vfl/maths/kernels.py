@@ -55,6 +55,11 @@ class Groups:
         return type(self)(self.members[kept], kept.searchsorted(self.bounds))
 
 
+def load_compiler() -> None:
+    """Do now what makes a process's first call of any kernel take half a second."""
+    Groups.by_label(np.zeros(1, np.int64), 1)
+
+
 def limit_threads(count: int) -> None:
     """For all kernels of this process. Until then there is a thread for each core."""
     global _threads

@@ -21,8 +21,9 @@ from vfl.maths.hamming import to_bits
 from vfl.models.calibration import held_out_loss
 from vfl.models.defaults import LARGE_ROWS, Effort
 from vfl.models.devices import CPU, device_of
-from vfl.models.networks import Sine, backward_from, load_weights, weighted_loss, weights_of
+from vfl.models.networks import backward_from, load_weights, weighted_loss, weights_of
 from vfl.models.optimiser import RateSchedule, one_cycle, plateau
+from vfl.models.sine import Sine
 from vfl.models.soap import Soap
 
 InputKind = Literal["activations", "signatures"]
@@ -254,7 +255,7 @@ class _Trainer:
         weights = torch.from_numpy(self._examples.weights[batch] * corrections)
         loss, gradient = weighted_loss(output, labels, weights)
         backward_from(output, gradient)
-        sizes = torch.linalg.vector_norm(gradient, dim=1).numpy()
+        sizes = np.sqrt(np.einsum("nk,nk->n", *[gradient.numpy()] * 2))  # torch's norm is slower
         self._errors[batch] = sizes * len(batch) / corrections
         return loss
 

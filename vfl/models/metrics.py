@@ -167,16 +167,10 @@ def _decision_scores(
     target: Target, decided: np.ndarray, labels: np.ndarray, weights: np.ndarray
 ) -> dict[str, float]:
     """F1 is that of the positive class, or else the mean over the classes that occur."""
-    from sklearn.metrics import precision_recall_fscore_support
-
-    _, recalls, f1s, _ = precision_recall_fscore_support(
-        labels,
-        decided,
-        labels=np.arange(target.outputs),
-        average=None,
-        sample_weight=weights,
-        zero_division=np.nan,
-    )
+    hits = np.bincount(labels, weights * (decided == labels), target.outputs)
+    actual, predicted = (np.bincount(some, weights, target.outputs) for some in (labels, decided))
+    with np.errstate(invalid="ignore"):
+        recalls, f1s = hits / actual, 2 * hits / (actual + predicted)
     return {
         "accuracy": np.average(decided == labels, weights=weights),
         "balanced_accuracy": np.nanmean(recalls),

@@ -11,6 +11,7 @@ from torch import Tensor, nn
 from vfl.errors import StorageError
 from vfl.maths.arrays import Arrays
 from vfl.maths.components import linear_weights, spline_weights
+from vfl.models.sine import Sine
 
 ModelKind = Literal["mlp", "linear", "trees"]
 Activation = Literal["relu", "sine"]
@@ -27,13 +28,6 @@ class Linear(nn.Linear):
 
     def reset_parameters(self) -> None:
         """Skip the default initialisation, which draws from torch's global generator."""
-
-
-class Sine(nn.Module):
-    """One such unit bends many times, so a small network learns fine detail in few steps."""
-
-    def forward(self, inputs: Tensor) -> Tensor:
-        return inputs.sin()
 
 
 def linear_bottom(sample: np.ndarray, cut: int, seed: int) -> nn.Module:

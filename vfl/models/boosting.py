@@ -1,21 +1,24 @@
-"""Gradient-boosted trees from LightGBM: a head of the label owner's model, and the baselines.
+"""Fits gradient-boosted trees with LightGBM: a head of the label owner's model, and the baselines.
 
 LightGBM is imported late, since it takes over a second and many commands never need it.
 """
 
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import polars as pl
 
-from vfl.errors import StorageError
 from vfl.models import metrics
 from vfl.models.calibration import Calibration, held_out_loss
 from vfl.models.defaults import LARGE_ROWS, Effort
 from vfl.models.heads import Examples
 from vfl.models.target import Target
+from vfl.models.trees import as_outputs
+
+if TYPE_CHECKING:
+    from lightgbm import Booster
 
 _MIN_ROUNDS = 50
 # What a head's trees may cost, in the units of `head_settings`: about a millisecond on one core.
@@ -54,27 +57,6 @@ def trees_pay(rows: int, width: int, outputs: int, effort: Effort) -> bool:
     return rows >= 500 and head_settings(rows, width, outputs, effort).rounds > needed
 
 
-class Trees:
-    """A fitted model. `text` is LightGBM's own format, which holds numbers and no code."""
-
-    def __init__(self, text: str, classes: int) -> None:
-        import lightgbm
-
-        try:
-            self._booster = lightgbm.Booster(model_str=text)
-        except lightgbm.basic.LightGBMError as error:
-            raise StorageError("the saved trees cannot be read", str(error)) from error
-        self.text, self._classes = text, classes
-
-    def outputs(self, rows: np.ndarray, threads: int = 1) -> np.ndarray:
-        """Logits or values [n, outputs], as float32."""
-        if not len(rows):
-            return np.zeros((0, self._classes), np.float32)
-        scores = self._booster.predict(rows, raw_score=True, num_threads=threads)
-        scores = np.asarray(scores, np.float32).reshape(len(rows), -1)
-        return scores * np.array([-0.5, 0.5], np.float32) if self._classes == 2 else scores
-
-
 def fit_trees(
     outputs: int,
     training: Examples,
@@ -84,7 +66,7 @@ def fit_trees(
     threads: int = 1,
     categories: Sequence[int] = (),
     progress: Callable[[float], None] = lambda share: None,
-) -> tuple[Trees, list[float]]:
+) -> tuple["Booster", list[float]]:
     """The trees up to the round that did best on `validation`, and the loss after each round.
 
     The columns at the positions `categories` hold category numbers.
@@ -127,7 +109,7 @@ def fit_trees(
     booster = lightgbm.train(
         parameters, fitting, settings.rounds, [checking], feval=loss, callbacks=[stopping]
     )
-    return Trees(booster.model_to_string(), outputs), curve
+    return booster, curve
 
 
 def tuned(
@@ -166,10 +148,11 @@ def tuned(
 
 
 def _test(
-    target: Target, trees: Trees, test: Examples, threads: int
+    target: Target, trees: "Booster", test: Examples, threads: int
 ) -> tuple[dict[str, float], np.ndarray]:
     unchanged = Calibration.unchanged(target)
-    predictions = unchanged.apply(trees.outputs(test.rows, threads))
+    scores = np.asarray(trees.predict(test.rows, raw_score=True, num_threads=threads))
+    predictions = unchanged.apply(as_outputs(scores, target.outputs))
     return metrics.score(target, unchanged, predictions, test.labels, test.weights), predictions
 
 

@@ -26,6 +26,7 @@ from vfl.models.heads import (
 from vfl.models.linear import fit_linear
 from vfl.models.networks import Linear, ModelKind
 from vfl.models.predictor import HeadShape, TopFactory, TreeHead
+from vfl.models.trees import Trees
 
 Progress = Callable[[float], None]
 
@@ -174,10 +175,11 @@ class Candidates:
         settings = head_settings(len(training.labels), self.width, self.outputs, self.effort)
         if small:
             settings = replace(settings, leaves=8, learning_rate=0.1, leaf_rows=20)
-        trees, curve = fit_trees(
+        booster, curve = fit_trees(
             self.outputs, training, validation, settings, self.seed, threads, progress=progress
         )
         shape = HeadShape(source=self.source, width=self.width, hidden=None, trees=True)
+        trees = Trees(booster.model_to_string(), self.width, self.outputs)
         head = TreeHead(self.source, self.width, trees)
         return Fitted(shape, head, curve[:: len(curve) // 32 + 1])
 

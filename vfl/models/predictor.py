@@ -5,16 +5,15 @@ from dataclasses import dataclass
 from typing import Literal, NamedTuple, Self
 
 import numpy as np
-import torch
 from pydantic import BaseModel, ValidationError
 from torch import nn
 
 from vfl.errors import ConfigError, StorageError
 from vfl.maths.arrays import Arrays
-from vfl.models.boosting import Trees
 from vfl.models.calibration import Calibration
 from vfl.models.heads import Head, InputKind, as_columns
 from vfl.models.networks import Activation, load_weights, top_model, weights_of
+from vfl.models.trees import Trees
 
 TopFactory = Callable[[int, int], nn.Module]
 
@@ -46,7 +45,7 @@ class TreeHead(NamedTuple):
     trees: Trees
 
     def outputs(self, rows: np.ndarray) -> np.ndarray:
-        return self.trees.outputs(as_columns(rows, self.width), torch.get_num_threads())
+        return self.trees.outputs(as_columns(rows, self.width))
 
 
 class HeadShape(BaseModel):
@@ -114,7 +113,7 @@ class Predictor:
                 name.removeprefix(start): a for name, a in arrays.items() if name.startswith(start)
             }
             if shape.trees:
-                trees = Trees(own["trees"].tobytes().decode(), outputs)
+                trees = Trees(own["trees"].tobytes().decode(), shape.width, outputs)
                 return TreeHead(shape.source, shape.width, trees)
             head = shape.network(outputs, top)
             load_weights(head, own)

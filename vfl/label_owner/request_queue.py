@@ -29,6 +29,7 @@ BACKGROUND_RETRY_SECONDS = 3.0
 FORGET_SECONDS = 900.0  # a queue without a session or calls
 # A call with an unknown id may wait for new rows. These limit how long, how often and how many.
 POSTPONE_SECONDS, MAX_POSTPONEMENTS, MAX_POSTPONED = 10.0, 3, 16
+GATHER_SECONDS = 0.003  # how long a query waits for one more of the callers that it expects
 
 
 @dataclass(eq=False)
@@ -61,6 +62,7 @@ class RequestQueue:
         self._failed_at = self._failing_since = 0.0
         self._silent: dict[str, Sequence[str]] = {}  # clients, by job
         self._calls: list[Call] = []
+        self._callers = 0  # the most calls at one time, since the last query began
         self._changed = threading.Condition()
 
     @property
@@ -83,6 +85,7 @@ class RequestQueue:
             if call.allow_partial and (silence := self._silence()):
                 raise silence
             self._calls.append(call)
+            self._callers = max(self._callers, len(self._calls))
             self._changed.notify_all()
         try:
             return call.reply.result(call.deadline - time.monotonic())
@@ -94,13 +97,21 @@ class RequestQueue:
                     self._calls.remove(call)
 
     def waiting(self, seconds: float) -> list[Call]:
-        """The calls to answer, as soon as there are any."""
+        """The calls to answer in one query, or none after so many seconds.
+
+        A query costs hardly more for many ids than for one. So where calls have just overlapped,
+        it waits for as many again, for as long as they keep coming.
+        """
 
         def due() -> list[Call]:
             return [call for call in self._calls if call.postponed_until < time.monotonic()]
 
         with self._changed:
-            return self._changed.wait_for(due, seconds)
+            if self._changed.wait_for(due, seconds):
+                while len(self._calls) < self._callers and self._changed.wait(GATHER_SECONDS):
+                    pass
+            self._callers = len(self._calls)
+            return due()
 
     def answer(self, call: Call, reply: PredictReply | VflError) -> None:
         with self._changed:

@@ -22,8 +22,8 @@ from vfl.party.context import JobContext
 from vfl.party.holder import Holder
 from vfl.privacy.admission import Known
 from vfl.privacy.label_guard import LabelGuard
+from vfl.privacy.label_ledger import LabelLedger
 from vfl.privacy.labels import TrainingLabels
-from vfl.privacy.ledgers import LabelLedger
 from vfl.privacy.plan import JobPlan
 from vfl.select.base import OwnerView, Selection, select_at_owner
 from vfl.storage.checkpoints import ALIGNED, SELECTED

@@ -15,7 +15,8 @@ from vfl.config.party import ClientPolicy, LabelPolicy
 from vfl.local.kits import roles, write_config, write_identities
 from vfl.local.process import build
 from vfl.maths.prf import derive
-from vfl.privacy.ledgers import ClientLedgers, LabelLedger
+from vfl.privacy.label_ledger import LabelLedger
+from vfl.privacy.ledgers import ClientLedgers
 from vfl.storage.files import write_yaml
 from vfl.storage.results import read_report
 from vfl.storage.state import State

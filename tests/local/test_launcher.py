@@ -31,14 +31,16 @@ def start_server(launcher, folder):
 
 
 @pytest.mark.skipif(sys.platform != "linux", reason="only Linux forks")
-def test_daemons_are_forked_from_a_process_with_one_thread(tmp_path, launcher):
-    server = start_server(launcher, tmp_path)
-    zygote = server.parent()
-    try:
-        assert server.cmdline() == zygote.cmdline()
-        assert zygote.num_threads() == 1
-    finally:
-        launcher.stop([server.pid])
+def test_daemons_are_forked_from_a_process_with_one_thread(tmp_path):
+    with Launcher() as launcher:
+        for later in (False, True):  # it loads more libraries for its second run
+            (folder := tmp_path / str(later)).mkdir()
+            server = start_server(launcher, folder)
+            zygote = server.parent()
+            assert server.cmdline() == zygote.cmdline()
+            assert zygote.num_threads() == 1
+            assert any("lightgbm" in part.path for part in zygote.memory_maps()) == later
+            launcher.stop([server.pid])
 
 
 def test_a_spawned_daemon_reports_its_error_and_dies_with_the_launcher(tmp_path, spawning):

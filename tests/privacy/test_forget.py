@@ -32,8 +32,8 @@ from vfl.config.party import Dataset, LabelPolicy
 from vfl.encoders import encode
 from vfl.errors import DataError, ExitCode, StorageError
 from vfl.local.runs import train
-from vfl.privacy import label_guard, ledgers
-from vfl.privacy.ledgers import ERASED, LabelLedger
+from vfl.privacy import label_guard, label_ledger
+from vfl.privacy.label_ledger import ERASED, LabelLedger
 from vfl.storage.files import write_arrays, write_yaml
 from vfl.storage.results import read_frame, read_report, write_frame, write_report
 from vfl.storage.state import State
@@ -297,11 +297,13 @@ def test_slips_are_named(running):
 
 
 def test_the_label_ledger_reads_its_files_again_only_when_they_change(tmp_path, monkeypatch):
-    state, rows, reads, read = State(tmp_path), np.arange(4), [], ledgers._read_responses
+    state, rows, reads, read = State(tmp_path), np.arange(4), [], label_ledger._read_responses
     state.plant_secret(bytes(32))
     mine, other = (LabelLedger(state, n, ids_of(4), LabelPolicy(label_epsilon=2)) for n in "ab")
     mine.charge("one way", 1.0, None, rows, rows)
-    monkeypatch.setattr(ledgers, "_read_responses", lambda path: reads.append(path) or read(path))
+    monkeypatch.setattr(
+        label_ledger, "_read_responses", lambda path: reads.append(path) or read(path)
+    )
     mine.check(1.0, rows, lambda _: False)
     assert mine.charge("one way", 1.0, None, rows, rows * 0).tolist() == rows.tolist()
     assert (mine.spent(), len(reads)) == (1, 1)

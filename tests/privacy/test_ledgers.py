@@ -11,7 +11,8 @@ from vfl.config.job import Job
 from vfl.config.party import ClientPolicy, LabelPolicy
 from vfl.errors import RefusedError, StorageError
 from vfl.maths.lsh import Hasher
-from vfl.privacy.ledgers import ClientLedgers, LabelLedger
+from vfl.privacy.label_ledger import LabelLedger
+from vfl.privacy.ledgers import ClientLedgers
 from vfl.storage.state import State
 
 IDS = ids_of(40)

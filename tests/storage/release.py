@@ -32,7 +32,8 @@ from vfl.config.federation import FederationConfig
 from vfl.config.job import Job
 from vfl.config.loading import load, merged, read_yaml
 from vfl.config.party import ClientPolicy, LabelPolicy
-from vfl.privacy.ledgers import ClientLedgers, LabelLedger
+from vfl.privacy.label_ledger import LabelLedger
+from vfl.privacy.ledgers import ClientLedgers
 from vfl.storage.files import read_json, write_yaml
 from vfl.storage.results import read_report
 from vfl.storage.state import State

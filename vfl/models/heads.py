@@ -9,6 +9,7 @@ import copy
 import math
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from typing import Literal, Self
 
 import numpy as np
@@ -22,7 +23,7 @@ from vfl.models.calibration import held_out_loss
 from vfl.models.defaults import LARGE_ROWS, Effort
 from vfl.models.devices import CPU, device_of
 from vfl.models.networks import backward_from, load_weights, weighted_loss, weights_of
-from vfl.models.optimiser import RateSchedule, one_cycle, plateau
+from vfl.models.optimiser import RateSchedule, one_cycle
 from vfl.models.sine import Sine
 from vfl.models.soap import Soap
 
@@ -47,7 +48,7 @@ _LENGTH_FACTOR: dict[Length, float] = {"brief": 0.25, "quick": 1, "thorough": 3}
 _LARGE_SIGNATURE_FACTOR = 0.45  # on large tables this head takes most of a job's time
 _CHUNK_ROWS = 1024
 _SAMPLE_ROWS = 20_000
-# Where the processor multiplies bfloat16 it is twice as fast as float32; elsewhere, far slower.
+# There bfloat16 is twice as fast as float32. On other processors that have it, this is unmeasured.
 _HAS_BFLOAT16 = torch.cpu.get_capabilities().get("avx512_bf16", False)
 
 
@@ -67,7 +68,8 @@ class OptimiserSettings:
 # SOAP learns low-variance directions of the input as fast as the others, which helps on many rows
 # and may overfit on few. Rotating a side longer than 512 costs more time than it saves.
 SOAP = OptimiserSettings(0.015, longest_rotation=512)
-SINE_SOAP = OptimiserSettings(0.028, longest_rotation=512, schedule=plateau)
+# Staying at the peak rate for a while suits a fit that is short.
+SINE_SOAP = OptimiserSettings(0.028, 512, partial(one_cycle, rise=0.03, fall=0.57))
 ADAMW = OptimiserSettings(0.004, longest_rotation=0)
 
 

@@ -16,20 +16,14 @@ from vfl.models.devices import device_of
 
 RateSchedule = Callable[[int, int], float]
 
-_WARM_UP = 0.1
-_SHORT_WARM_UP, _LATE_FALL = 0.03, 0.57
 
+def one_cycle(step: int, steps: int, rise: float = 0.1, fall: float = 0.9) -> float:
+    """The share of the peak rate at a step counted from 0.
 
-def one_cycle(step: int, steps: int) -> float:
-    """The share of the peak rate at a step counted from 0: a short linear rise, a long fall."""
+    It rises and falls in straight lines, over these shares of the steps, and stays level between.
+    """
     position = (min(step, steps - 1) + 0.5) / steps
-    return min(position / _WARM_UP, (1 - position) / (1 - _WARM_UP))
-
-
-def plateau(step: int, steps: int) -> float:
-    """Like `one_cycle`, but it stays at the peak for a while, which suits a fit that is short."""
-    position = (min(step, steps - 1) + 0.5) / steps
-    return min(position / _SHORT_WARM_UP, 1, (1 - position) / _LATE_FALL)
+    return min(position / rise, 1, (1 - position) / fall)
 
 
 class Optimiser:

@@ -17,7 +17,8 @@ from vfl.config.party import ClientConfig, Dataset, OwnerConfig
 from vfl.errors import ConfigError, ProtocolError, RefusedError, printable
 from vfl.maths.prf import derive
 from vfl.privacy.admission import Known, admit
-from vfl.privacy.ledgers import ClientLedgers, LabelLedger
+from vfl.privacy.label_ledger import LabelLedger
+from vfl.privacy.ledgers import ClientLedgers
 from vfl.privacy.plan import JobPlan
 from vfl.storage.checkpoints import ALIGNED, Checkpoints
 from vfl.storage.manifest import Manifest

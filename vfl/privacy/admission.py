@@ -13,7 +13,8 @@ from vfl.config.roster import Roster
 from vfl.config.sections import MAX_CUT
 from vfl.errors import ConfigError, RefusedError
 from vfl.privacy.label_guard import label_setting
-from vfl.privacy.ledgers import ClientLedgers, LabelLedger, limit, refusal, without_consent
+from vfl.privacy.label_ledger import LabelLedger
+from vfl.privacy.ledgers import ClientLedgers, limit, refusal, without_consent
 from vfl.privacy.plan import JobPlan
 
 if TYPE_CHECKING:

@@ -10,6 +10,7 @@ import polars as pl
 from vfl.config.job import Job
 from vfl.config.party import LabelledDataset
 from vfl.models.target import Target, Task
+from vfl.privacy.label_ledger import ERASED, LabelLedger
 from vfl.privacy.labels import (
     TrainingLabels,
     blind_responses,
@@ -17,7 +18,6 @@ from vfl.privacy.labels import (
     plain_labels,
     randomised_labels,
 )
-from vfl.privacy.ledgers import ERASED, LabelLedger
 from vfl.privacy.plan import JobPlan
 
 if TYPE_CHECKING:

@@ -21,7 +21,8 @@ from vfl.models.target import Target, Task
 from vfl.party.holder import NO_USABLE_COLUMN
 from vfl.party.tables import read_dataset
 from vfl.privacy.admission import Known, admit
-from vfl.privacy.ledgers import ClientLedgers, LabelLedger
+from vfl.privacy.label_ledger import LabelLedger
+from vfl.privacy.ledgers import ClientLedgers
 from vfl.privacy.plan import JobPlan
 from vfl.storage.state import State
 from vfl.tools.check.setup import Finding, attempted

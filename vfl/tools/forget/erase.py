@@ -19,7 +19,7 @@ from vfl.data.table import read_ids
 from vfl.encoders import list_images
 from vfl.encoders.cache import erase_features
 from vfl.errors import ConfigError, VflError
-from vfl.privacy.ledgers import erase_responses
+from vfl.privacy.label_ledger import erase_responses
 from vfl.storage.files import storage_errors, sync_folder
 from vfl.storage.manifest import Manifest
 from vfl.storage.results import REPORT, ROWS, read_frame, read_report, write_frame, write_report

@@ -53,6 +53,18 @@ def test_shapley_values_agree_with_their_formula(players):
     assert np.array_equal(game.members[game.all_but], ~np.eye(players, dtype=bool))
 
 
+@pytest.mark.parametrize("players", [3, 9])
+def test_a_player_who_only_does_harm_is_worth_nothing_and_costs_the_others_nothing(players):
+    game, useful = coalitions(players), np.arange(1.0, players)
+    values = game.members @ [*useful, -0.5]
+    best = game.best_within(values)
+    for group, found in zip(game.members, best, strict=True):
+        assert found == values[(game.members <= group).all(axis=1)].max()
+    worth = game.weights @ best
+    assert worth.sum() == pytest.approx(useful.sum())
+    np.testing.assert_allclose(worth, [*useful, 0], atol=1e-9 if players == 3 else 0.5)
+
+
 def test_a_few_orders_are_exact_where_only_pairs_interact():
     game, pairs = coalitions(17), np.random.default_rng(0).normal(size=(17, 17))
     values = np.einsum("ci,ij,cj->c", game.members * 1.0, pairs, game.members * 1.0)

@@ -19,10 +19,11 @@ def worth_of_parties(trainer: OwnerTrainer, head: StoredHead) -> Worth:
     if found is None or not np.isfinite(found[1]).all():
         return Worth(metric=None, parties=parties)
     values = _higher_is_better(*found)
-    gains, total = game.weights @ values, values[1] - values[0]
+    # A model trained for a coalition would ignore a useless member, where this one is misled by it.
+    gains = game.weights @ game.best_within(values)
     for party, gain, without in zip(parties, gains, values[game.all_but], strict=True):
         party.shapley, party.loss_without = float(gain), float(values[1] - without)
-        party.share = float(gain / total) if total > 0 else None
+        party.share = float(gain / gains.sum()) if values[1] > values[0] else None
     return Worth(metric=found[0], parties=parties)
 
 

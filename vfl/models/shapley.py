@@ -22,6 +22,11 @@ class Coalitions:
     weights: np.ndarray  # [players, coalitions]
     all_but: np.ndarray  # the coalition that lacks only each player
 
+    def best_within(self, values: np.ndarray) -> np.ndarray:
+        """For each coalition, the highest of `values` among it and those that it contains."""
+        contains = ~(~self.members @ self.members.T)
+        return np.where(contains, values, -np.inf).max(axis=1)
+
 
 @cache
 def coalitions(players: int) -> Coalitions:

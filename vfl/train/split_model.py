@@ -169,9 +169,9 @@ class SplitOwner(OwnerTrainer):
         return self._scores(head, test, found)
 
     def _test_sample(self, variants: int) -> Received:
-        return self._test.sample_by_class(
-            max(_VARIANT_PREDICTIONS // variants, _LEAST_VARIANT_ROWS)
-        )
+        # A left join needs more rows, since each party holds only some of them.
+        predictions = _VARIANT_PREDICTIONS * (4 if self.plan.left_join else 1)
+        return self._test.sample_by_class(max(predictions // variants, _LEAST_VARIANT_ROWS))
 
     def _scores(
         self, head: StoredHead, test: Received, variants: Iterable[np.ndarray]

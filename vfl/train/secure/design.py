@@ -85,7 +85,7 @@ def weight_decay(job: Job, rows: int, shares: np.ndarray) -> float:
 def coalition_rows(job: Job) -> int:
     """On a few hundred, equal parties get shares that are points apart. A left join needs more,
     since each party holds only some of them."""
-    return 2048 if job.align.join == "left" else 1024
+    return 4096 if job.align.join == "left" else 1024
 
 
 def outage_share(job: Job) -> float:
@@ -111,3 +111,15 @@ def layer_widths(job: Job, training_rows: int, inputs: int, outputs: int) -> lis
 def whitening_penalty(training_rows: int) -> float:
     """Components of less variance than this stay small, so weight decay holds them back more."""
     return min(max(300 / training_rows, 0.01), 0.5)
+
+
+def spline_penalty(job: Job, training_rows: int) -> float:
+    """Spline components whose squared height is less than this are damped before whitening.
+
+    A class label says little, so a network fits noise with fine waves. That costs most in a left
+    join, where many rows have few holders. A regression gains more from those waves than it loses.
+    With few rows the whitening penalty holds them back already, and with many they can be learnt.
+    """
+    if job.align.join != "left" or job.task == "regression":
+        return 0
+    return min(training_rows / 100_000, 0.15, 4500 / training_rows)

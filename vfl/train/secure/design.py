@@ -122,4 +122,4 @@ def spline_penalty(job: Job, training_rows: int) -> float:
     """
     if job.align.join != "left" or job.task == "regression":
         return 0
-    return min(training_rows / 100_000, 0.15, 4500 / training_rows)
+    return float(np.interp(training_rows, [0, 15_000, 30_000, 50_000], [0, 0.15, 0.15, 0]))

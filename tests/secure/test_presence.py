@@ -9,14 +9,10 @@ from tests.secure.parties import OWNER, flat, pair_of, run
 from tests.secure.test_jobs import SECURE, is_uniform
 from tests.serving.helpers import changed, ids_of, scorer, table_path
 from tests.support import federation, make_tables
-from vfl.config.job import Job
-from vfl.data.features import Features
-from vfl.data.preprocessing import Preprocessor
 from vfl.errors import VflError
 from vfl.models.shapley import coalitions
 from vfl.train.secure.coalitions import coalition_scores
 from vfl.train.secure.design import StepSchedule
-from vfl.train.secure.inputs import Reduction
 from vfl.train.secure.layout import InputLayout
 from vfl.train.secure.network import (
     MIXED_ROWS,
@@ -62,26 +58,6 @@ def test_each_coalitions_metric_agrees_with_floating_point(outputs, weighted):
         else:
             expected = np.mean(sums.argmax(axis=1) == labels)
         assert found == pytest.approx(expected, abs=2e-3)
-
-
-def test_a_left_join_for_classes_damps_fine_waves_but_not_spikes():
-    random, rows = np.random.default_rng(0), np.arange(16_000)
-    smooth = random.normal(size=len(rows))
-    amounts = random.choice([0.0, 10, 20, 30, 40, 50], len(rows), p=[0.95, *[0.01] * 5])
-
-    def variance(column, task, join):
-        """Of all inputs together: about the number of weights that a unit is free to fit."""
-        frame = pl.DataFrame({"x": column})
-        features = Features(frame, Preprocessor.fit(frame, rows), rows)
-        job = Job(task=task, recipe="secure", align={"join": join})
-        inputs = Reduction.fit(features, rows, 64, job).apply(features, rows, 16 * 2**VALUE_BITS)
-        return (inputs.view(np.int32) / 2**VALUE_BITS).var(axis=1).sum()
-
-    whole = variance(smooth, "classification", "inner")
-    assert 1 < variance(smooth, "classification", "left") < 0.6 * whole
-    assert variance(smooth, "regression", "left") == whole
-    whole = variance(amounts, "classification", "inner")
-    assert variance(amounts, "classification", "left") > 0.9 * whole
 
 
 @pytest.fixture(scope="module")

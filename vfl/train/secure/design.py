@@ -111,15 +111,3 @@ def layer_widths(job: Job, training_rows: int, inputs: int, outputs: int) -> lis
 def whitening_penalty(training_rows: int) -> float:
     """Components of less variance than this stay small, so weight decay holds them back more."""
     return min(max(300 / training_rows, 0.01), 0.5)
-
-
-def spline_penalty(job: Job, training_rows: int) -> float:
-    """Spline components whose squared height is less than this are damped before whitening.
-
-    A class label says little, so a network fits noise with fine waves. That costs most in a left
-    join, where many rows have few holders. A regression gains more from those waves than it loses.
-    With few rows the whitening penalty holds them back already, and with many they can be learnt.
-    """
-    if job.align.join != "left" or job.task == "regression":
-        return 0
-    return float(np.interp(training_rows, [0, 15_000, 30_000, 50_000], [0, 0.15, 0.15, 0]))

@@ -13,7 +13,7 @@ from vfl.data.splines import Splines
 from vfl.errors import DataError
 from vfl.maths.arrays import Arrays, prefixed, section
 from vfl.maths.components import linear_weights
-from vfl.train.secure.design import spline_penalty, whitening_penalty
+from vfl.train.secure.design import whitening_penalty
 from vfl.train.secure.network import VALUE_BITS
 from vfl.train.secure.ring import Words, encode
 
@@ -43,13 +43,10 @@ class Reduction:
         )
         sample = splines.apply(sample)
         mean, axes = sample.mean(axis=0), np.zeros((1, sample.shape[1]))
-        sample, scales = sample - mean, np.ones_like(mean)
-        if penalty := spline_penalty(job, len(rows)):
-            scales[features.width :] = _damping(sample[:, features.width :], penalty)
-        if (sample := sample * scales).any():
+        if (sample := sample - mean).any():
             axes = linear_weights(sample, min(most, *sample.shape), job.seed)
         variances = np.square(sample @ axes.T).mean(axis=0, dtype=np.float64)
-        whitened = axes * scales / np.sqrt(variances + whitening_penalty(len(rows)))[:, None]
+        whitened = axes / np.sqrt(variances + whitening_penalty(len(rows)))[:, None]
         kept = max(np.count_nonzero(variances > _NO_VARIANCE), 1)
         return cls(splines, mean, np.rint(whitened[:kept] * 2**_PROJECTION_BITS))
 
@@ -84,14 +81,6 @@ class Reduction:
     def _centred(self, prepared: np.ndarray) -> np.ndarray:
         centred = (self.splines.apply(prepared) - self.mean).clip(-_MOST_COLUMN, _MOST_COLUMN)
         return np.rint(centred * 2**_COLUMN_BITS).astype(np.float64).T
-
-
-def _damping(centred: np.ndarray, penalty: float) -> np.ndarray:
-    """A factor for each column. It goes by the height where the column is not near zero, so a
-    spike on a few rows keeps its size, unlike a low wave of the same variance over all rows."""
-    squares = np.square(centred, dtype=np.float64)
-    squared_heights = np.square(squares).mean(axis=0) / (squares.mean(axis=0) + _NO_VARIANCE)
-    return np.sqrt(squared_heights / (squared_heights + penalty))
 
 
 def _rounded(sums: np.ndarray, limit: int) -> Words:

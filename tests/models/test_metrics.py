@@ -6,6 +6,7 @@ from scipy.special import ndtr, softmax
 from scipy.stats import ks_2samp
 from sklearn import metrics as reference
 
+from vfl.errors import TrainingError
 from vfl.models import metrics
 from vfl.models.calibration import Calibration
 from vfl.models.target import Target
@@ -62,6 +63,11 @@ def test_many_class_scores_agree_with_scikit_learn():
 def test_errors_are_in_the_labels_units():
     scores = metrics.score(REGRESSION, None, np.float32([0, 1, 2]), np.float32([-1, 1, 3]))
     assert scores == pytest.approx({"rmse": (200 / 3) ** 0.5, "mae": 20 / 3, "r2": 0.75})
+
+
+def test_a_prediction_that_is_not_finite_gives_no_score():
+    with pytest.raises(TrainingError, match="not finite"):
+        metrics.score(*classes(2, 1), np.float32([[0.9, 0.1], [np.nan] * 2]), np.arange(2))
 
 
 def test_undefined_scores_are_left_out():

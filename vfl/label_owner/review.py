@@ -96,8 +96,6 @@ def add_review(
 
 def _curves(scored: LabelledPredictions) -> tuple[list[ClassCurve], list[ClassCurve]]:
     """For the positive class, or for each of the commonest classes against the rest."""
-    from sklearn.metrics import auc, roc_curve
-
     target, roc, precision_recall = scored.target, [], []
     sizes = np.bincount(scored.truth, scored.weights, target.outputs)
     commonest = np.sort(np.argsort(-sizes, kind="stable")[:CURVE_CLASSES])
@@ -105,17 +103,10 @@ def _curves(scored: LabelledPredictions) -> tuple[list[ClassCurve], list[ClassCu
         is_class, name = scored.truth == number, target.classes[number]
         if is_class.all() or not is_class.any():
             continue
-        false_rate, recall, _ = roc_curve(
-            is_class,
-            scored.predictions[:, number],
-            sample_weight=scored.weights,
-            drop_intermediate=False,
-        )
-        roc.append(_thinned(name, false_rate, recall, auc(false_rate, recall)))
-        # Precision follows from the same rates, which saves sorting the rows again.
-        hits, share = recall[1:], scored.mean(is_class)
-        precision = share * hits / (share * hits + (1 - share) * false_rate[1:])
-        precision_recall.append(_thinned(name, hits, precision, np.diff(recall) @ precision))
+        rates = metrics.Ranking.of(scored.predictions[:, number], is_class, scored.weights)
+        roc.append(_thinned(name, rates.false_rate, rates.recall, rates.auc))
+        curve = _thinned(name, rates.recall[1:], rates.precision, rates.average_precision)
+        precision_recall.append(curve)
     return roc, precision_recall
 
 

@@ -32,7 +32,7 @@ _SHARED_MODULES = (
     "vfl.train.split_model",
 )
 # Only the label owner imports these, and not in every job. So they are shared from the second run.
-_LATE_MODULES = ("scipy.optimize", "sklearn.metrics", "lightgbm")
+_LATE_MODULES = ("scipy.optimize", "lightgbm")
 # Libraries read these as they load.
 _NO_THREADS = {
     "OPENBLAS_NUM_THREADS": "1",  # each daemon then sets its own number

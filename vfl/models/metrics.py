@@ -2,14 +2,16 @@
 
 Throughout, `predictions` are what `Calibration.apply` gives (probabilities [n, classes] or
 standardised values [n]) and `labels` are what `Target.encode` gives. `weights` are sample weights
-[n]. scikit-learn is imported late, since it would add a second to the start of every command.
+[n]. The tests compare these scores with scikit-learn's, whose import would cost every job a second.
 """
 
 import math
-from typing import Any
+from dataclasses import dataclass
+from typing import Any, Self
 
 import numpy as np
 
+from vfl.errors import TrainingError
 from vfl.models.calibration import Calibration
 from vfl.models.target import Target
 
@@ -17,6 +19,34 @@ _Z = 1.959964  # 95% of a normal distribution lies within this many deviations.
 _CONFUSION_CLASSES = 20
 _RESIDUAL_BINS = 30
 _RESIDUAL_GROUPS = 20
+
+
+@dataclass(frozen=True)
+class Ranking:
+    """The rates at each distinct score as the threshold falls. The first two begin with a zero."""
+
+    false_rate: np.ndarray
+    recall: np.ndarray
+    precision: np.ndarray
+
+    @classmethod
+    def of(cls, scores: np.ndarray, is_positive: np.ndarray, weights: np.ndarray) -> Self:
+        """Both kinds of row must occur, and the weights be above zero."""
+        order = np.argsort(-scores)
+        ends = np.append(np.diff(scores[order]) != 0, True)
+        hits, false = (
+            np.append(0, (weights * kind)[order].cumsum(dtype=np.float64)[ends])
+            for kind in (is_positive, ~is_positive)
+        )
+        return cls(false / false[-1], hits / hits[-1], hits[1:] / (hits + false)[1:])
+
+    @property
+    def auc(self) -> float:
+        return float(np.trapezoid(self.recall, self.false_rate))
+
+    @property
+    def average_precision(self) -> float:
+        return float(np.diff(self.recall) @ self.precision)
 
 
 def main_metric(target: Target) -> str:
@@ -36,6 +66,8 @@ def score(
     predictions, labels, weights = _counted(predictions, labels, weights)
     if len(labels) == 0:
         return {}
+    if not np.isfinite(predictions).all():
+        raise TrainingError("a prediction is not finite: a party's row may have extreme values")
     if target.task == "regression":
         scores = _regression_scores(target.units(predictions), target.units(labels), weights)
     else:
@@ -154,12 +186,13 @@ def _counted(
 def _regression_scores(
     predicted: np.ndarray, actual: np.ndarray, weights: np.ndarray
 ) -> dict[str, float]:
-    from sklearn.metrics import mean_absolute_error, r2_score, root_mean_squared_error
-
+    errors = np.subtract(actual, predicted, dtype=np.float64)
+    squared = np.average(errors**2, weights=weights)
+    variance = np.cov(actual, aweights=weights, bias=True) if np.ptp(actual) else math.nan
     return {
-        "rmse": root_mean_squared_error(actual, predicted, sample_weight=weights),
-        "mae": mean_absolute_error(actual, predicted, sample_weight=weights),
-        "r2": r2_score(actual, predicted, sample_weight=weights) if np.ptp(actual) else math.nan,
+        "rmse": math.sqrt(squared),
+        "mae": np.average(np.abs(errors), weights=weights),
+        "r2": float(1 - squared / variance),
     }
 
 
@@ -197,15 +230,13 @@ def _probability_scores(
 def _ranking_scores(
     scores: np.ndarray, is_positive: np.ndarray, weights: np.ndarray
 ) -> dict[str, float]:
-    from sklearn.metrics import auc, average_precision_score, roc_curve
-
     if is_positive.all() or not is_positive.any():
         return {}
-    false_rates, true_rates, _ = roc_curve(is_positive, scores, sample_weight=weights)
+    ranking = Ranking.of(scores, is_positive, weights)
     return {
-        "auc": auc(false_rates, true_rates),
-        "average_precision": average_precision_score(is_positive, scores, sample_weight=weights),
-        "ks": np.abs(true_rates - false_rates).max(),
+        "auc": ranking.auc,
+        "average_precision": ranking.average_precision,
+        "ks": np.abs(ranking.recall - ranking.false_rate).max(),
     }
 
 

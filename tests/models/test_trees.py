@@ -64,3 +64,10 @@ def test_damaged_trees_are_refused(pattern, damage):
     text = re.sub(pattern, damage, fitted(1, 8)[0].model_to_string(), count=1)
     with pytest.raises(StorageError, match="cannot be read"):
         Trees(text, WIDTH, 1)
+
+
+@pytest.mark.parametrize("width", [WIDTH - 1, WIDTH + 1])
+def test_rows_of_another_width_are_refused(width):
+    trees = Trees(fitted(1, 8)[0].model_to_string(), WIDTH, 1)
+    with pytest.raises(ValueError, match=f"{WIDTH} columns"):
+        trees.outputs(np.zeros((20, width), np.float32))

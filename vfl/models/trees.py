@@ -45,6 +45,8 @@ class Trees:
     def outputs(self, rows: np.ndarray) -> np.ndarray:
         """Logits or values, float32 [n, outputs], for finite float32 rows [n, width]."""
         rows, nodes = np.ascontiguousarray(rows), self._nodes
+        if rows.shape[1:] != nodes.thresholds.shape[:1]:  # the kernels check no index
+            raise ValueError(f"these trees take rows of {len(nodes.thresholds)} columns")
         sums = np.zeros((len(rows), self._classes if self._classes > 2 else 1))
 
         def add_blocks(first: int, last: int) -> None:

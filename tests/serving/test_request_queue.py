@@ -65,3 +65,21 @@ def test_a_caller_that_does_not_return_is_waited_for_once(queue, pool, monkeypat
         last = call(queue, pool)
         assert pool.submit(queue.waiting, 1).result(5) == [last]
         answer(queue, [last])
+
+
+def test_callers_that_keep_giving_up_do_not_hold_a_query_back(queue, pool, monkeypatch):
+    monkeypatch.setattr(request_queue, "GATHER_SECONDS", 15)
+    three = [call(queue, pool) for _ in range(3)]
+    assert queue.waiting(1) == three
+    answer(queue, three)
+    patient = call(queue, pool)
+    query = pool.submit(queue.waiting, 1)
+
+    def has_begun():
+        with pytest.raises(TimeoutError):
+            queue.ask(Call(["b"], [], allow_partial=False, deadline=time.monotonic()))
+        return query.done()
+
+    wait_until(has_begun, 5)
+    assert patient in query.result()
+    answer(queue, [patient])

@@ -108,8 +108,9 @@ class RequestQueue:
 
         with self._changed:
             if self._changed.wait_for(due, seconds):
-                while len(self._calls) < self._callers and self._changed.wait(GATHER_SECONDS):
-                    pass
+                for _ in range(self._callers - len(self._calls)):
+                    if len(self._calls) >= self._callers or not self._changed.wait(GATHER_SECONDS):
+                        break
             self._callers = len(self._calls)
             return due()
 

@@ -1,11 +1,13 @@
 import itertools
 import math
+from unittest.mock import Mock
 
 import numpy as np
 import pytest
 from hypothesis import given, settings
 from hypothesis import strategies as st
 
+from vfl.label_owner.worth import worth_of_parties
 from vfl.maths.hamming import from_columns, to_bits
 from vfl.models.predictor import Inputs
 from vfl.models.presence import Masking, Presence, random_outages
@@ -63,6 +65,16 @@ def test_a_player_who_only_does_harm_is_worth_nothing_and_costs_the_others_nothi
     worth = game.weights @ best
     assert worth.sum() == pytest.approx(useful.sum())
     np.testing.assert_allclose(worth, [*useful, 0], atol=1e-9 if players == 3 else 0.5)
+
+
+def test_rounding_makes_no_share_negative():
+    trainer = Mock(cuts=[8] * 5, held=np.ones((1, 5), bool))
+    trainer.link.session = Mock(holders=range(5), party_at=str, name_at=str)
+    for useful in np.random.default_rng(0).uniform(0, 0.1, (20, 4)):
+        scores = 0.5 + coalitions(5).members @ [*useful, -0.001]
+        trainer.coalition_scores.return_value = "auc", scores
+        harmful = worth_of_parties(trainer, Mock()).parties[-1]
+        assert 0 <= harmful.share < 1e-9 and harmful.loss_without == pytest.approx(-0.001)
 
 
 def test_a_few_orders_are_exact_where_only_pairs_interact():

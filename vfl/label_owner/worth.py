@@ -20,7 +20,7 @@ def worth_of_parties(trainer: OwnerTrainer, head: StoredHead) -> Worth:
         return Worth(metric=None, parties=parties)
     values = _higher_is_better(*found)
     # A model trained for a coalition would ignore a useless member, where this one is misled by it.
-    gains = game.weights @ game.best_within(values)
+    gains = np.maximum(game.weights @ game.best_within(values), 0)  # against rounding
     for party, gain, without in zip(parties, gains, values[game.all_but], strict=True):
         party.shapley, party.loss_without = float(gain), float(values[1] - without)
         party.share = float(gain / gains.sum()) if values[1] > values[0] else None

@@ -150,7 +150,10 @@ class RowCounts(_Section):
 
 
 class PartyWorth(_Section):
-    """Gains and losses are in the units of `Worth.metric`, and positive where the party helps."""
+    """Gains and losses are in the units of `Worth.metric`, and positive where the party helps.
+
+    A group counts with the score of its best subgroup, so only `loss_without` can be negative.
+    """
 
     party: str
     coverage: float  # the share of the aligned rows that it holds

@@ -64,6 +64,7 @@ class Candidates:
     effort: Effort
     large: bool  # whether the table is, though these rows may be a few of it
     device: torch.device
+    sine_steps: float = 1  # a factor on the steps of sine networks
 
     @property
     def rows(self) -> int:
@@ -157,8 +158,9 @@ class Candidates:
         )
         seed, settings = self.seed + number, SINE_SOAP if sines else settings
         head = shape.network(self.outputs, self.top, seed)
+        rows = self.training, self.validation
         curve = fit_head(
-            head, self.training, self.validation, settings, seed, progress, length, self.device
+            head, *rows, settings, seed, progress, length, self.device, self.sine_steps
         )
         return Fitted(shape, head, curve)
 

@@ -151,15 +151,16 @@ def fit_head(
     progress: Callable[[float], None],
     effort: Length = "quick",
     device: torch.device = CPU,
+    sine_steps: float = 1,
 ) -> list[float]:
     """Train the head in place, and return its validation loss at evenly spaced checks.
 
-    It is on the `device` only while it trains.
+    It is on the `device` only while it trains. `sine_steps` multiplies a sine network's steps.
     """
     random = np.random.default_rng(seed)
     count = len(training.rows)
     head.standardise(training.rows[random.choice(count, min(count, _SAMPLE_ROWS), replace=False)])
-    steps_per_check, batch_size = _plan(count, head, effort)
+    steps_per_check, batch_size = _plan(count, head, effort, sine_steps)
     head.to(device)
     trainer = _Trainer(head, training, settings, batch_size, steps_per_check * _CHECKS, random)
     constant = constant_loss(training)
@@ -183,11 +184,11 @@ def fit_head(
     return curve
 
 
-def _plan(rows: int, head: Head, effort: Length) -> tuple[int, int]:
+def _plan(rows: int, head: Head, effort: Length, sine_steps: float) -> tuple[int, int]:
     """Steps between checks, and the batch size: dozens of epochs on 500 rows, one on 7 million."""
     if head.has_sines:
         steps = max(_SINE_STEPS_FACTOR[head.source] * math.cbrt(rows), _LEAST_SINE_STEPS)
-        batch_size = _SINE_BATCH
+        steps, batch_size = steps * sine_steps, _SINE_BATCH
     else:
         steps = _STEPS_FACTOR[head.source] * math.cbrt(rows)
         batch_size = min(32 * math.ceil(2.5 * math.sqrt(rows) / 32), 1024)

@@ -46,6 +46,7 @@ def fit_predictor(
     top: TopFactory | None = None,
     threads: int = 1,
     device: torch.device = CPU,
+    sine_steps: float = 1,
     progress: Progress,
 ) -> Predictor:
     """Fit heads on each kind of input that is given, and blend them.
@@ -54,7 +55,7 @@ def fit_predictor(
     those of the rows in `activations`. `class_weights` shape the heads but not the calibration.
     `top` builds the network for the activations. The `threads` that torch leaves idle fit heads
     side by side, which changes no result. Networks are on the `device` while they are trained. A
-    `brief` effort fits just one small network.
+    `brief` effort fits just one small network. `sine_steps` multiplies the steps of sine networks.
     """
     held_out, truth, weights = validation
     given: dict[InputKind, Examples | None] = {"signatures": signatures, "activations": activations}
@@ -86,6 +87,7 @@ def fit_predictor(
             effort="quick" if effort == "brief" else effort,
             large=large,
             device=device,
+            sine_steps=sine_steps,
         )
 
     inputs: dict[str, Candidates] = {source: on(source, rows) for source, rows in training.items()}

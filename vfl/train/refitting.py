@@ -28,6 +28,9 @@ from vfl.train.modules import custom_module, threads_for, torch_threads
 
 _BRIEF_ROWS = 20_000
 _MOST_COPIES = 3  # of a row of a small table, each with other holders left out
+# Sine networks stop while they still improve. In a left join they learn a model for each set of
+# holders, and the fallback for still more sets, so they get this many times the steps.
+_LEFT_JOIN_STEPS, _LEFT_JOIN_FALLBACK_STEPS = 1.75, 4
 
 
 @dataclass(frozen=True)
@@ -79,6 +82,7 @@ class Refit:
             validation.masked(masking),
             masking.signature_width,
             lambda share: self.progress(share / 2),
+            sine_steps=_LEFT_JOIN_STEPS,
         )
 
     def fallback(
@@ -106,6 +110,7 @@ class Refit:
             masking.signature_width,
             lambda share: self.progress(1 if brief else (1 + share) / 2),
             plan.job.effort if plan.left_join else "brief" if brief else "quick",
+            _LEFT_JOIN_FALLBACK_STEPS if plan.left_join else 1,
         )
 
     def _fit(
@@ -115,6 +120,7 @@ class Refit:
         bits: int,
         progress: Callable[[float], None],
         effort: Length | None = None,
+        sine_steps: float = 1,
     ) -> Predictor:
         job, target, factory = self.plan.job, self.design.target, self.design.top
         examples = {
@@ -141,6 +147,7 @@ class Refit:
                 top=partial(custom_module, factory, seed=job.seed) if factory else None,
                 threads=self.config.threads,
                 device=choose_device(self.config.device),
+                sine_steps=sine_steps,
                 progress=progress,
             )
 

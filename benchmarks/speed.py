@@ -133,16 +133,21 @@ class Bench:
             yield faster("the same", middle(rates), f"the release {middle(before)}", ratio, 1)
 
     def to_accuracy(self) -> Iterator[Row]:
-        plain, ours = self.plain, self.command("--set", "recipe=one-shot")
+        """FLARE stops at 92%, so beside our default is the narrowest head that gets there."""
+        plain, one_shot = self.plain, ("--set", "recipe=one-shot")
         theirs = self.peer("nvflare_splitnn", 1024, plain["steps"])["wall_s"]
-        yield faster(
-            "Covertype, command to 92% with `one-shot`",
-            f"{ours['wall']:.1f} s ({accuracy(ours):.1f}%)",
-            f"FLARE {theirs:.0f} s for {plain['steps']:,} steps",
-            theirs / ours["wall"],
-            15,
-            accuracy(ours) >= 92,
-        )
+        heads = (f"model.hidden=[{units}, {units}]" for units in range(64, 129, 16))
+        narrow = ((head, self.command(*one_shot, "--set", head)) for head in heads)
+        narrowest = next(run for run in narrow if accuracy(run[1]) >= 92)
+        for setting, ours in ("by default", self.command(*one_shot)), narrowest:
+            yield faster(
+                f"Covertype, command to 92% with `one-shot`, {setting}",
+                f"{ours['wall']:.1f} s ({accuracy(ours):.1f}%)",
+                f"FLARE {theirs:.0f} s for {plain['steps']:,} steps",
+                theirs / ours["wall"],
+                15,
+                accuracy(ours) >= 92,
+            )
 
     def slow_link(self) -> Iterator[Row]:
         tuned = plain_for(self.plain["settings"]["train"]["epochs"])

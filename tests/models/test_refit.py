@@ -278,13 +278,18 @@ def test_many_classes_on_a_large_table_get_one_network_of_sines(large):
         columns = np.random.default_rng(seed).uniform(0, 3, (rows, 2)).astype(np.float32)
         return columns, columns.sum(axis=1).astype(np.int64) % 3
 
-    columns, labels = stripes(400, 1)
-    predictor = fit(
-        Target(task="classification", classes=list("abc")),
-        activations=Examples.of(*stripes(1500, 0)),
-        signatures=None,
-        validation=(Inputs(columns, None), labels, None),
-    )
+    def fitted(sine_steps):
+        columns, labels = stripes(400, 1)
+        return fit(
+            Target(task="classification", classes=list("abc")),
+            activations=Examples.of(*stripes(1500, 0)),
+            signatures=None,
+            validation=(Inputs(columns, None), labels, None),
+            sine_steps=sine_steps,
+        )
+
+    predictor, hurried = fitted(1), fitted(0.1)
+    assert min(predictor.curves["activations"]) < 0.7 * min(hurried.curves["activations"])
     arrays, json = predictor.to_arrays()
     assert list(predictor.curves) == ["activations"] and '"activation":"sine"' in json
     columns, labels = stripes(2000, 2)

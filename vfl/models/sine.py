@@ -14,7 +14,8 @@ from torch import Tensor, nn
 from vfl.maths.kernels import kernel
 
 # Pi in two parts, of which the first is short enough that its small multiples are exact.
-_PI_HIGH, _PI_LOW, _INVERSE_PI = np.float32([3.140625, math.pi - 3.140625, 1 / math.pi])
+_PI_HIGH, _PI_LOW = np.float32(3.140625), np.float32(math.pi - 3.140625)
+_INVERSE_PI = np.float32(1 / math.pi)
 # Taylor coefficients in the squared angle, from the highest power down.
 _SINE = tuple(np.float32((-1) ** n / math.factorial(2 * n + 1)) for n in range(5, -1, -1))
 _COSINE = tuple(np.float32((-1) ** n / math.factorial(2 * n)) for n in range(5, -1, -1))

@@ -11,7 +11,6 @@ from torch import Tensor, nn
 from vfl.errors import StorageError
 from vfl.maths.arrays import Arrays
 from vfl.maths.components import linear_weights, spline_weights
-from vfl.models.sine import Sine
 
 ModelKind = Literal["mlp", "linear", "trees"]
 Activation = Literal["relu", "sine"]
@@ -52,8 +51,14 @@ def top_model(
     layers: list[nn.Module] = []
     for fan_in, fan_out in itertools.pairwise(widths):
         weight = random.uniform(-1, 1, (fan_out, fan_in)) / np.sqrt(fan_in)
-        layers += [Linear(weight), Sine() if activation == "sine" else nn.ReLU(inplace=True)]
+        layers += [Linear(weight), _sine() if activation == "sine" else nn.ReLU(inplace=True)]
     return nn.Sequential(*layers[:-1])
+
+
+def _sine() -> nn.Module:
+    from vfl.models.sine import Sine  # it imports numba, which a server's top model does not need
+
+    return Sine()
 
 
 def weighted_loss(outputs: Tensor, values: Tensor, weights: Tensor | None) -> tuple[float, Tensor]:
